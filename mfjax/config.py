@@ -1,0 +1,175 @@
+"""The base of every game and solver: an immutable pytree that checks its fields when it is built.
+
+Sizes and switches are static. Real numbers are leaves, so they can be vmapped and differentiated, and
+changing one never recompiles. Unlike `flax.struct`, JAX rebuilds these objects without calling the
+constructor, so the checks see only what a user passed.
+"""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Callable, Iterable
+from dataclasses import MISSING
+from typing import Any, Self, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether any leaf is abstract, so that its value cannot be checked."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def require_known(kind: str, name: str, valid: Iterable[str]) -> None:
+    """Raise a `ValueError` that lists the valid names, unless `name` is one of them."""
+    valid = list(valid)
+    if name not in valid:
+        raise ValueError(f"unknown {kind} {name!r}; valid names: {', '.join(valid)}")
+
+
+def _field(default: Any, kind: str, valid: str, clean: Callable[[Any], Any]) -> Any:
+    """`clean` returns the value in its one canonical form, or None if it is not `valid`."""
+    return dataclasses.field(default=default, metadata={"kind": kind, "valid": valid, "clean": clean})
+
+
+def _floats(value: Any) -> Any:
+    """`value` as an array of floats, or None if it holds anything but numbers."""
+    if is_traced(value):
+        return jnp.asarray(value, float)
+    try:
+        values = np.asarray(value)
+    except ValueError:
+        return None
+    return values.astype(float) if values.dtype.kind in "biuf" else None
+
+
+def real(
+    *, default: Any = MISSING, above: float = -math.inf, low: float = -math.inf, high: float = math.inf
+) -> Any:
+    """A finite real number, greater than `above` and within [`low`, `high`]. A leaf."""
+
+    def clean(value: Any) -> Any:
+        values = _floats(value)
+        if values is None or is_traced(values):
+            return values
+        if not np.all(np.isfinite(values) & (values > above) & (values >= low) & (values <= high)):
+            return None
+        return values if values.ndim else float(values)
+
+    limits = [f"{sign} {at:g}" for sign, at in ((">", above), (">=", low), ("<=", high)) if math.isfinite(at)]
+    return _field(default, "real", f"a finite number {' and '.join(limits)}".strip(), clean)
+
+
+def array(*, default: Any = MISSING) -> Any:
+    """An array of finite real numbers. A leaf."""
+
+    def clean(value: Any) -> Any:
+        values = _floats(value)
+        return values if values is None or is_traced(values) or np.isfinite(values).all() else None
+
+    return _field(default, "array", "an array of finite numbers", clean)
+
+
+def count(*, default: Any = MISSING, low: int = 1) -> Any:
+    """An integer of at least `low` that fixes a shape or a loop length. Static."""
+
+    def clean(value: Any) -> int | None:
+        whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+        return int(value) if whole and value >= low else None
+
+    return _field(default, "static", f"an integer >= {low} (static, so it cannot be vmapped)", clean)
+
+
+def choice(*options: Any, default: Any = MISSING) -> Any:
+    """One of a few options. Static."""
+
+    def clean(value: Any) -> Any:
+        return options[options.index(value)] if not is_traced(value) and value in options else None
+
+    return _field(default, "static", f"one of {', '.join(map(repr, options))}", clean)
+
+
+def flag(*, default: bool) -> Any:
+    """A switch. Static."""
+    return choice(False, True, default=default)
+
+
+def static(*, default: Any = MISSING) -> Any:
+    """Any other hashable value that is part of the compiled program, such as a network."""
+    return dataclasses.field(default=default, metadata={"kind": "static"})
+
+
+def is_static(field: dataclasses.Field) -> bool:
+    """Whether changing this field recompiles."""
+    return field.metadata.get("kind") == "static"
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(real, array, count, choice, flag, static))
+@dataclasses.dataclass(frozen=True, eq=False)
+class Config:
+    """Declare fields with `real`, `array`, `count`, `choice`, `flag` or `static`; a bare one is a subtree.
+
+    A field whose default is None also accepts None.
+    """
+
+    def __init_subclass__(cls) -> None:
+        fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False)(cls))
+        statics = [field.name for field in fields if is_static(field)]
+        children = [field.name for field in fields if not is_static(field)]
+
+        def flatten(self: Config) -> tuple[list, tuple]:
+            keyed = [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in children]
+            return keyed, tuple(getattr(self, name) for name in statics)
+
+        def unflatten(fixed: tuple, values: Iterable) -> Config:
+            self = object.__new__(cls)
+            vars(self).update(zip(statics + children, (*fixed, *values), strict=True))
+            return self
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+
+    def __new__(cls, *_: Any, **parameters: Any) -> Self:
+        for name in parameters:
+            require_known(f"{cls.__name__} parameter", name, (f.name for f in dataclasses.fields(cls)))
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if "clean" in field.metadata and not (value is None and field.default is None):
+                cleaned = field.metadata["clean"](value)
+                self.require(
+                    cleaned is not None, f"{field.name} must be {field.metadata['valid']}, got {{!r}}", value
+                )
+                vars(self)[field.name] = cleaned
+        self.validate()
+
+    def validate(self) -> None:
+        """Override to check fields against one another. Leaves may be traced: see `is_traced`."""
+
+    def require(self, condition: Any, message: str, *values: Any) -> None:
+        """Raise a `ValueError` with `message`, formatted with `values`, unless `condition` holds."""
+        if not condition:
+            raise ValueError(f"{type(self).__name__}: {message.format(*values) if values else message}")
+
+    def replace(self, **changes: Any) -> Self:
+        """A checked copy with some fields changed."""
+        return dataclasses.replace(self, **changes)
+
+    def on_device(self) -> Self:
+        """A copy for use inside one run: leaves are JAX arrays, with floats in the default precision."""
+        self._require_scalars()
+        arrays = jax.tree.map(jnp.asarray, self)
+        return jax.tree.map(lambda leaf: leaf.astype(float) if leaf.dtype.kind == "f" else leaf, arrays)
+
+    def _require_scalars(self) -> None:
+        # A batch of settings is valid input to `vmap`, but inside one run it would broadcast silently.
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, Config):
+                value._require_scalars()
+            elif field.metadata.get("kind") == "real" and value is not None:
+                message = "{} must be one number, got shape {}; use jax.vmap or sweep for several"
+                self.require(jnp.ndim(value) == 0, message, field.name, jnp.shape(value))

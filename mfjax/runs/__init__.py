@@ -1,0 +1,1 @@
+"""The driver: the only layer that touches the host or the disk."""

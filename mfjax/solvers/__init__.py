@@ -1,0 +1,1 @@
+"""Solvers: each is a config, a declared state, `init` and `step`."""
