@@ -29,9 +29,10 @@ def require_known(kind: str, name: str, valid: Iterable[str]) -> None:
         raise ValueError(f"unknown {kind} {name!r}; valid names: {', '.join(valid)}")
 
 
-def _field(default: Any, kind: str, valid: str, clean: Callable[[Any], Any]) -> Any:
+def _field(default: Any, kind: str, valid: str, clean: Callable[[Any], Any], kw_only: bool = False) -> Any:
     """`clean` returns the value in its one canonical form, or None if it is not `valid`."""
-    return dataclasses.field(default=default, metadata={"kind": kind, "valid": valid, "clean": clean})
+    metadata = {"kind": kind, "valid": valid, "clean": clean}
+    return dataclasses.field(default=default, kw_only=kw_only, metadata=metadata)
 
 
 def _floats(value: Any) -> Any:
@@ -72,14 +73,14 @@ def array(*, default: Any = MISSING) -> Any:
     return _field(default, "array", "an array of finite numbers", clean)
 
 
-def count(*, default: Any = MISSING, low: int = 1) -> Any:
+def count(*, default: Any = MISSING, low: int = 1, kw_only: bool = False) -> Any:
     """An integer of at least `low` that fixes a shape or a loop length. Static."""
 
     def clean(value: Any) -> int | None:
         whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
         return int(value) if whole and value >= low else None
 
-    return _field(default, "static", f"an integer >= {low} (static, so it cannot be vmapped)", clean)
+    return _field(default, "static", f"an integer >= {low} (static, so it cannot be vmapped)", clean, kw_only)
 
 
 def choice(*options: Any, default: Any = MISSING) -> Any:
@@ -115,6 +116,7 @@ class Config:
     """
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False)(cls))
         statics = [field.name for field in fields if is_static(field)]
         children = [field.name for field in fields if not is_static(field)]

@@ -1,0 +1,133 @@
+"""Games whose states can be listed, so that flows and values are exact."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mfjax.config import is_traced
+from mfjax.games.kernels import TOLERANCE, Kernel, Sparse
+from mfjax.games.simulator import Simulator
+
+
+class MeanField(NamedTuple):
+    """The crowd at one time."""
+
+    mu: Array
+    """[P, S]: the law of the state."""
+    joint: Array
+    """[P, S, A]: the law of state and action. Terminal rewards must not read it."""
+
+
+class Game(Simulator):
+    """A game on states 0..S−1. Exact flows, Bellman backups and sampling all derive from `outcomes`."""
+
+    @property
+    @abc.abstractmethod
+    def num_states(self) -> int:
+        """S."""
+
+    @property
+    def layout(self) -> tuple[int, ...]:
+        """The shape that an axis of states reshapes to in a picture."""
+        return (self.num_states,)
+
+    def initial_distribution(self) -> Array:
+        """[P, S]: μ_0. Uniform unless overridden."""
+        return jnp.full((self.num_populations, self.num_states), 1 / self.num_states)
+
+    @abc.abstractmethod
+    def outcomes(
+        self, t: Array, population: Array, state: Array, action: Array, field: MeanField
+    ) -> tuple[Array, Array]:
+        """The possible next states [K], which may repeat, and their probabilities [K]."""
+
+    def observe(self, state: Array) -> Array:
+        return jax.nn.one_hot(state, self.num_states)
+
+    # The rest derives from the rules above. Tables are [P, A, S], as states last is what vectorises.
+
+    def over_agents(self, rule: Callable[[Array, Array, Array], Any]) -> Any:
+        """`rule(population, state, action)` for every agent, as [..., P, A, S]."""
+        over_states = jax.vmap(rule, (None, 0, None), -1)
+        over_actions = jax.vmap(over_states, (None, None, 0), -2)
+        sizes = self.num_populations, self.num_states, self.num_actions
+        return jax.vmap(over_actions, (0, None, None), -3)(*map(jnp.arange, sizes))
+
+    def legal_table(self) -> Array:
+        """[A, S]."""
+        return jax.vmap(self.legal, out_axes=-1)(jnp.arange(self.num_states))
+
+    def reward_table(self, t: Array, field: MeanField) -> Array:
+        """[P, A, S]."""
+        return self.over_agents(lambda p, x, a: jnp.asarray(self.reward(t, p, x, a, field), float))
+
+    def terminal_table(self, field: MeanField) -> Array:
+        """[P, S]."""
+        return self.over_agents(lambda p, x, _: jnp.asarray(self.terminal_reward(p, x, field), float))[:, 0]
+
+    def outcome_table(self, t: Array, field: MeanField) -> tuple[Array, Array]:
+        """Next states and probabilities, each [K, P, A, S]."""
+        return self.over_agents(lambda p, x, a: tuple(map(jnp.asarray, self.outcomes(t, p, x, a, field))))
+
+    def kernel(self, t: Array, field: MeanField) -> Kernel:
+        """The transitions of time t. A family of games with more structure returns a faster kernel."""
+        return Sparse.of(*self.outcome_table(t, field), self.legal_table())
+
+    def reset(self, key: Array, population: Array) -> Array:
+        return draw(key, self.initial_distribution()[population])
+
+    def step(
+        self, key: Array, t: Array, population: Array, state: Array, action: Array, field: MeanField
+    ) -> Array:
+        successors, probabilities = map(jnp.asarray, self.outcomes(t, population, state, action, field))
+        return successors[draw(key, probabilities)].astype(state.dtype)
+
+    def summarise(self, states: Array, actions: Array) -> MeanField:
+        cells, size = states * self.num_actions + actions, self.num_states * self.num_actions
+        counts = jax.vmap(lambda cells: jnp.bincount(cells, length=size))(cells)
+        joint = counts.reshape(-1, self.num_states, self.num_actions) / states.shape[1]
+        return MeanField(joint.sum(-1), joint)
+
+    def require_distribution(self, name: str, masses: Any, shape: tuple[int, ...]) -> None:
+        """Raise unless `masses` has this shape and is a distribution along its last axis."""
+        self.require(np.shape(masses) == shape, f"{name} must have shape {shape}, got {np.shape(masses)}")
+        if not is_traced(masses):
+            lowest, totals = np.min(masses), np.sum(masses, -1)
+            valid = lowest >= 0 and np.all(np.abs(totals - 1) <= TOLERANCE)
+            self.require(
+                valid, f"{name} must be >= 0 and sum to 1; its least is {lowest:g}, its sum {totals}"
+            )
+
+
+def draw(key: Array, probabilities: Array) -> Array:
+    """An index drawn from `probabilities` [K], with one random number however large K is."""
+    size = len(probabilities)
+    few = size <= 32  # Then a product and a count vectorise better than a running sum and a search.
+    if few:
+        cumulative = jnp.matmul(probabilities, np.triu(np.ones((size, size))), precision="highest")
+    else:
+        cumulative = jnp.cumsum(probabilities)
+    level = cumulative[-1] * (1 - jax.random.uniform(key))  # Above 0, so that no mass means no draw.
+    return jnp.searchsorted(cumulative, level, method="compare_all" if few else "scan").astype(int)
+
+
+def surprisal(mass: Array, epsilon: float = 1e-25) -> Array:
+    """−log(mass + ε): the reward for being where few others are, finite where nobody is."""
+    return -jnp.log(mass + epsilon)
+
+
+def ramps(position: Array, size: int, most: int = 32) -> Array:
+    """A thermometer code of a position in [0, size − 1]: near positions look alike, and all differ."""
+    knots = max(1, min(size - 1, most))
+    return jnp.clip(position * knots / max(size - 1, 1) - jnp.arange(knots), 0, 1) - 0.5
+
+
+def ramps_and_bumps(position: Array, size: int) -> Array:
+    """`ramps`, and a bump at each knot, with which a network can single a place out."""
+    code = ramps(position, size)
+    return jnp.concatenate([code, -jnp.diff(code, prepend=0.5, append=-0.5)])

@@ -1,0 +1,70 @@
+"""The transitions of one time step, as a linear map and its transpose."""
+
+from typing import NamedTuple, Protocol, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from mfjax.numerics import total
+
+TOLERANCE = 1e-4
+"""How far from 1 a sum of probabilities may be."""
+
+
+class Kernel(Protocol):
+    def push(self, joint: Array) -> Array:
+        """[P, A, S] → [P, S]: Σ_{x,a} joint(x, a) P(x' | x, a)."""
+
+    def pull(self, values: Array) -> Array:
+        """[P, S] → [P, A, S]: Σ_{x'} P(x' | x, a) values(x')."""
+
+
+class Sparse(NamedTuple):
+    """A few outcomes for each state and action, each array [K, P, A, S]."""
+
+    successors: Array
+    """Indices into the flattened [P, S]."""
+    probabilities: Array
+
+    @classmethod
+    def of(cls, successors: Array, probabilities: Array, legal: Array) -> Self:
+        _, populations, _, states = successors.shape
+        in_range = (successors >= 0) & (successors < states)
+        probabilities = _sound_or_nan(
+            jnp.where(in_range | (probabilities == 0), probabilities, jnp.nan), legal
+        )
+        offsets = states * jnp.arange(populations)[:, None, None]
+        return cls(jnp.clip(successors, 0, states - 1) + offsets, probabilities)
+
+    def push(self, joint: Array) -> Array:
+        empty = jnp.zeros_like(joint[:, 0])
+        arrivals = empty.ravel().at[self.successors].add(self.probabilities * joint, mode="promise_in_bounds")
+        return arrivals.reshape(empty.shape)
+
+    def pull(self, values: Array) -> Array:
+        return total(self.probabilities * values.ravel().at[self.successors].get(mode="promise_in_bounds"), 0)
+
+
+class Dense(NamedTuple):
+    """A user's full matrix, for one population."""
+
+    matrix: Array
+    """[S', A, S]."""
+
+    @classmethod
+    def of(cls, matrix: Array, legal: Array) -> Self:
+        """From `matrix` [S, A, S']."""
+        return cls(_sound_or_nan(matrix.T, legal))
+
+    # Accelerators multiply float32 in TF32 or bfloat16 by default, which loses mass.
+    def push(self, joint: Array) -> Array:
+        return jnp.einsum("yax,pax->py", self.matrix, joint, precision="highest")
+
+    def pull(self, values: Array) -> Array:
+        return jnp.einsum("yax,py->pax", self.matrix, values, precision="highest")
+
+
+def _sound_or_nan(probabilities: Array, legal: Array) -> Array:
+    """Turn what is no distribution along axis 0 into NaN, since compiled code cannot raise."""
+    sound = (jnp.abs(probabilities.sum(0) - 1) <= TOLERANCE) & (probabilities >= 0).all(0)
+    return jnp.where(legal, jnp.where(sound, probabilities, jnp.nan), 0.0)

@@ -1,0 +1,1 @@
+"""Mean-field operators: push a distribution forward, pull a value back, sample agents."""

@@ -1,0 +1,91 @@
+"""Exact flows and values. Policies and Q-values here are [T, P, A, S], and flows [T + 1, P, S]."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mfjax.games import Game, MeanField
+from mfjax.games.kernels import Kernel
+from mfjax.numerics import largest, mask, normalise, total
+
+
+def mean_field(mu: Array, policy: Array) -> MeanField:
+    """The crowd with state law `mu` [..., P, S] that acts by `policy` [..., P, A, S]."""
+    return MeanField(mu, jnp.swapaxes(mu[..., None, :] * policy, -1, -2))
+
+
+def uniform_policy(game: Game) -> Array:
+    """Uniform over the legal actions."""
+    shape = (game.horizon, game.num_populations, game.num_actions, game.num_states)
+    return jnp.broadcast_to(normalise(game.legal_table().astype(float), 0), shape)
+
+
+def kernels(game: Game) -> Callable[[Array, MeanField], Kernel]:
+    """`game.kernel`, built only once if it reads neither the time nor the crowd."""
+    blank = jnp.zeros((), int), mean_field(game.initial_distribution(), uniform_policy(game)[0])
+    if _reads_its_arguments(game.kernel, *blank):
+        return game.kernel
+    fixed = game.kernel(*blank)
+    return lambda t, field: fixed
+
+
+def _reads_its_arguments(function: Callable, *arguments: Any) -> bool:
+    program = jax.make_jaxpr(function)(*arguments).jaxpr
+    derived = set(map(id, program.invars))
+    for equation in program.eqns:
+        if derived.intersection(map(id, equation.invars)):
+            derived.update(map(id, equation.outvars))
+    return bool(derived.intersection(map(id, program.outvars)))
+
+
+def forward(game: Game, policy: Array) -> Array:
+    """The flow of `policy`: μ_{t+1}(x') = Σ_{x,a} μ_t(x) π_t(a|x) P_t(x' | x, a, μ_t)."""
+    kernel = kernels(game)
+
+    def advance(mu: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        t, pi = now
+        return kernel(t, mean_field(mu, pi)).push(mu[:, None] * pi), mu
+
+    last, flow = jax.lax.scan(advance, game.initial_distribution(), (jnp.arange(game.horizon), policy))
+    return jnp.concatenate([flow, last[None]])
+
+
+def backward(
+    game: Game, flow: Array, policy: Array, value_of: Callable[[Array, Any], Array], given: Any = None
+) -> Array:
+    """Q_t = r_t + γ P_t V_{t+1} in the crowd of `flow` and `policy`, with V_t = value_of(Q_t, given_t)."""
+    kernel, legal = kernels(game), game.legal_table()
+
+    def back_up(value: Array, now: tuple[Array, Array, Array, Any]) -> tuple[Array, Array]:
+        t, mu, pi, given_now = now
+        field = mean_field(mu, pi)
+        q = jnp.where(legal, game.reward_table(t, field) + kernel(t, field).pull(game.discount * value), 0)
+        return value_of(q, given_now), q
+
+    final = game.terminal_table(mean_field(flow[-1], policy[-1]))
+    return jax.lax.scan(back_up, final, (jnp.arange(game.horizon), flow[:-1], policy, given), reverse=True)[1]
+
+
+def policy_q(game: Game, flow: Array, policy: Array) -> Array:
+    """Q^π: the values of following `policy`."""
+    return backward(game, flow, policy, lambda q, pi: total(pi * q, -2), policy)
+
+
+def optimal_q(game: Game, flow: Array, policy: Array) -> Array:
+    """Q*: the values of a best response to the crowd."""
+    legal = game.legal_table()
+    return backward(game, flow, policy, lambda q, _: largest(mask(q, legal), -2))
+
+
+def regret(game: Game, flow: Array, policy: Array, best_q: Array) -> Array:
+    """Exploitability, Σ_i Σ_x μ^i_0(x) (V*_0 − V^π_0)(x), given the policy's own flow and Q*.
+
+    By the performance difference lemma it equals Σ_t γ^t E[V*_t(x) − Q*_t(x, a)]. No term of that is
+    negative, so rounding cannot make it so.
+    """
+    best = largest(mask(best_q, game.legal_table()), -2)
+    losses = flow[:-1] * total(policy * (best[:, :, None] - best_q), -2)
+    return jnp.sum(game.discount ** jnp.arange(game.horizon) * losses.sum((1, 2)))

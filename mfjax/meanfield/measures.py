@@ -1,0 +1,44 @@
+"""What a user can ask about a policy in an enumerable game."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from mfjax.games import Game
+from mfjax.meanfield import exact
+from mfjax.meanfield.policies import Policy, tabulate, to_internal
+
+
+def exploitability(game: Game, policy: Policy | ArrayLike) -> Array:
+    """What one agent gains by best-responding while the crowd keeps to `policy`, summed over populations."""
+    return _exploitability(game, tabulate(game, policy))
+
+
+def flow(game: Game, policy: Policy | ArrayLike) -> Array:
+    """[P, T + 1, S]: the distribution over time when everyone follows `policy`."""
+    return _flow(game, tabulate(game, policy))
+
+
+def value(game: Game, policy: Policy | ArrayLike) -> Array:
+    """[P]: the expected total reward when everyone follows `policy`."""
+    return _value(game, tabulate(game, policy))
+
+
+@jax.jit
+def _exploitability(game: Game, table: Array) -> Array:
+    policy = to_internal(table)
+    mu = exact.forward(game, policy)
+    return exact.regret(game, mu, policy, exact.optimal_q(game, mu, policy))
+
+
+@jax.jit
+def _flow(game: Game, table: Array) -> Array:
+    return exact.forward(game, to_internal(table)).swapaxes(0, 1)
+
+
+@jax.jit
+def _value(game: Game, table: Array) -> Array:
+    policy = to_internal(table)
+    mu = exact.forward(game, policy)
+    return jnp.sum(mu[0][:, None] * policy[0] * exact.policy_q(game, mu, policy)[0], (1, 2))

@@ -1,0 +1,82 @@
+"""Policies as users hold them: a table [P, T, S, A], or a function of one agent's situation."""
+
+import abc
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+from jax.typing import ArrayLike
+
+from mfjax.config import is_traced
+from mfjax.games import Game, Simulator
+from mfjax.games.kernels import TOLERANCE
+from mfjax.meanfield import exact
+
+
+class Policy(struct.PyTreeNode, abc.ABC):
+    """A policy that is computed rather than stored."""
+
+    @abc.abstractmethod
+    def probabilities(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
+        """[A]: π_t(· | state)."""
+
+
+def to_public(policy: Array) -> Array:
+    """[T, P, A, S] → [P, T, S, A], or back."""
+    return policy.transpose(1, 0, 3, 2)
+
+
+to_internal = to_public
+
+
+def over_situations(game: Game, function: Any) -> Array:
+    """`function(t, population, state)` everywhere, as [P, T, S, ...]."""
+    over_states = jax.vmap(function, (None, None, 0))
+    sizes = game.horizon, game.num_populations, game.num_states
+    return jax.vmap(jax.vmap(over_states, (0, None, None)), (None, 0, None))(*map(jnp.arange, sizes))
+
+
+def require_enumerable(game: Any, user: str) -> None:
+    if not isinstance(game, Game):
+        raise ValueError(f"{user} needs a game whose states can be listed, got {type(game).__name__}")
+
+
+def uniform_policy(game: Game) -> Array:
+    """[P, T, S, A]: uniform over the legal actions."""
+    return to_public(exact.uniform_policy(game))
+
+
+def tabulate(game: Game, policy: Policy | ArrayLike) -> Array:
+    """[P, T, S, A]: the probability of each action.
+
+    A table passes through, checked. Where it is no policy, this raises, or under `jit` gives NaN.
+    """
+    require_enumerable(game, "tabulate")
+    if isinstance(policy, Policy):
+        return _tabulate(game, policy)
+    table = jnp.asarray(policy, float)
+    shape = (game.num_populations, game.horizon, game.num_states, game.num_actions)
+    if table.shape != shape:
+        raise ValueError(f"a policy table for this game has shape [P, T, S, A] = {shape}, got {table.shape}")
+    sound = _is_sound(game, table)
+    if not is_traced(sound) and not sound.all():
+        population, t, state = np.argwhere(~sound)[0]
+        raise ValueError(
+            f"the policy of population {population} at time {t} in state {state} is not a distribution over "
+            f"the legal actions: {table[population, t, state]}"
+        )
+    return jnp.where(sound[..., None], table, jnp.nan)
+
+
+@jax.jit
+def _tabulate(game: Game, policy: Policy) -> Array:
+    return over_situations(game, lambda *situation: policy.probabilities(game, *situation))
+
+
+@jax.jit
+def _is_sound(game: Game, table: Array) -> Array:
+    possible = jnp.where(game.legal_table().T, table >= 0, table == 0)
+    return possible.all(-1) & (jnp.abs(table.sum(-1) - 1) <= TOLERANCE)

@@ -1,0 +1,76 @@
+"""Sampled agents."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mfjax.games import Simulator
+from mfjax.games.base import draw
+
+Behaviour = Callable[[Array, Array, Any], tuple[Array, Any]]
+"""(t, population, state) → the probabilities of the actions [A], and anything else worth recording."""
+
+
+class Episodes(NamedTuple):
+    """N agents of each population, from start to end."""
+
+    states: Any
+    """[T, P, N, ...]."""
+    actions: Array
+    """[T, P, N]."""
+    rewards: Array
+    """[T, P, N]. The last includes the discounted terminal reward."""
+    notes: Any
+    """[T, P, N, ...]: what the behaviour recorded."""
+    fields: Any
+    """[T + 1, ...]: the crowd that the agents saw."""
+
+
+def over_crowd(rule: Callable, *arrays: Any) -> Any:
+    """`rule(population, *entries)` for each agent of `arrays` [P, N, ...]."""
+    populations = jnp.arange(len(jax.tree.leaves(arrays)[0]))
+    return jax.vmap(lambda p, *rows: jax.vmap(lambda *entries: rule(p, *entries))(*rows))(
+        populations, *arrays
+    )
+
+
+def roll_out(
+    game: Simulator,
+    behaviour: Behaviour,
+    key: Array,
+    agents: int,
+    fields: Any = None,
+    paid_by: Callable[[Any], Any] = lambda field: field,
+) -> Episodes:
+    """Play in the crowd `fields` [T + 1, ...]. Without one, the agents are themselves the crowd.
+
+    Rewards see the crowd through `paid_by`.
+    """
+    crowd = (game.num_populations, agents)
+    reset_key, step_key = jax.random.split(key)
+
+    def field_at(t: Array | int, states: Any, actions: Array) -> Any:
+        return game.summarise(states, actions) if fields is None else jax.tree.map(lambda f: f[t], fields)
+
+    def advance(states: Any, now: tuple[Array, Array]) -> tuple[Any, tuple[Episodes, Array]]:
+        t, key = now
+        action_keys, move_keys = jax.random.split(key, (2, *crowd))
+        probabilities, notes = over_crowd(lambda p, x: behaviour(t, p, x), states)
+        actions = over_crowd(lambda _, key, odds: draw(key, odds), action_keys, probabilities)
+        field = field_at(t, states, actions)
+        rewards = over_crowd(lambda p, x, a: game.reward(t, p, x, a, paid_by(field)), states, actions)
+        moved = over_crowd(lambda p, key, x, a: game.step(key, t, p, x, a, field), move_keys, states, actions)
+        return moved, Episodes(states, actions, rewards.astype(float), notes, field)
+
+    first = over_crowd(lambda p, key: game.reset(key, p), jax.random.split(reset_key, crowd))
+    times = jnp.arange(game.horizon), jax.random.split(step_key, game.horizon)
+    last, episodes = jax.lax.scan(advance, first, times)
+    final = field_at(game.horizon, last, episodes.actions[-1])
+    terminal = over_crowd(lambda p, x: game.terminal_reward(p, x, paid_by(final)), last)
+    return episodes._replace(
+        rewards=episodes.rewards.at[-1].add(game.discount * terminal),
+        fields=jax.tree.map(lambda before, end: jnp.concatenate([before, end[None]]), episodes.fields, final),
+    )

@@ -1,0 +1,60 @@
+"""Small array operations shared by all layers."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+_SHORT = 12
+
+
+def _reduce(pairwise: Callable, reduction: Callable, array: Array, axis: int) -> Array:
+    # Spelt out, a short reduction fuses with its neighbours; XLA's own is a separate, slower kernel on CPU.
+    if array.shape[axis] > _SHORT:
+        return reduction(array, axis)
+    return functools.reduce(pairwise, jnp.unstack(array, axis=axis))
+
+
+def total(array: Array, axis: int) -> Array:
+    """The sum along a short axis, such as the actions."""
+    return _reduce(jnp.add, jnp.sum, array, axis)
+
+
+def largest(array: Array, axis: int) -> Array:
+    """The maximum along a short axis."""
+    return _reduce(jnp.maximum, jnp.max, array, axis)
+
+
+def mask(scores: Array, legal: Array) -> Array:
+    """`scores`, with a finite stand-in for −∞ where an action is not legal."""
+    return jnp.where(legal, scores, -1e30)
+
+
+def below_best(scores: Array, axis: int) -> Array:
+    """`scores`, shifted so that the best is 0."""
+    return scores - jax.lax.stop_gradient(jnp.expand_dims(largest(scores, axis), axis))
+
+
+def normalise(weights: Array, axis: int) -> Array:
+    """`weights` scaled to sum to 1."""
+    return weights / jnp.expand_dims(total(weights, axis), axis)
+
+
+def softmax(scores: Array, axis: int) -> Array:
+    """`jax.nn.softmax` for a short axis."""
+    return normalise(jnp.exp(below_best(scores, axis)), axis)
+
+
+def log_softmax(scores: Array, axis: int) -> Array:
+    """`jax.nn.log_softmax` for a short axis."""
+    scores = below_best(scores, axis)
+    return scores - jnp.expand_dims(jnp.log(total(jnp.exp(scores), axis)), axis)
+
+
+def log_boltzmann(scores: Array, temperature: Array | float, axis: int) -> Array:
+    """log softmax(scores / temperature). At temperature 0, the best actions share the mass."""
+    gaps = below_best(scores, axis)
+    soft = gaps / jnp.where(temperature > 0, temperature, 1)
+    return log_softmax(mask(soft, ~((gaps < 0) & ((temperature == 0) | (soft < -1e29)))), axis)
