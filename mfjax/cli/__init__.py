@@ -1,0 +1,93 @@
+"""The `mfjax` command. Each subcommand imports what it needs, so that `--help` answers at once."""
+
+import dataclasses
+import signal
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+from tyro.conf import Positional, arg, subcommand
+
+from mfjax.cli.parsing import parse
+
+
+@dataclasses.dataclass
+class Train:
+    """Train a solver on a game, as in `mfjax train dmomd four_rooms --seeds 4 --out runs/rooms`.
+
+    Flags follow the two names: `mfjax train SOLVER GAME --help` lists them.
+    """
+
+    solver: Positional[Annotated[str, arg(metavar="SOLVER")]]
+    """One of those in `mfjax list`."""
+    game: Positional[Annotated[str, arg(metavar="GAME")]]
+    """One of those in `mfjax list`."""
+
+
+@dataclasses.dataclass
+class Sweep(Train):
+    """Train every combination of values, as in `mfjax sweep dmomd sis --tau 1 10 --game.horizon 20 50`.
+
+    Flags follow the two names: `mfjax sweep SOLVER GAME --help` lists them.
+    """
+
+
+@dataclasses.dataclass
+class List:
+    """Show the games and solvers, with their equations, defaults and sources."""
+
+    name: Positional[Annotated[str, arg(metavar="NAME", help_behavior_hint="")]] = ""
+    """Show only this one, and explain each of its parameters."""
+
+
+@dataclasses.dataclass
+class Plot:
+    """Write pictures of a run directory into it."""
+
+    directory: Positional[Annotated[Path, arg(metavar="DIRECTORY")]]
+    """What `--out` named."""
+    setting: int | None = None
+    """The setting whose population is shown, counted from 0. By default the best."""
+    seed: int | None = None
+    """The seed whose population is shown. By default the first."""
+
+
+Command: Any = (
+    Annotated[Train, subcommand("train", description="Train a solver on a game.")]
+    | Annotated[Sweep, subcommand("sweep", description="Train every combination of several values.")]
+    | Annotated[List, subcommand("list")]
+    | Annotated[Plot, subcommand("plot")]
+)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command. A user's mistake ends it with one line and status 1."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"mfjax: warning: {message}", file=sys.stderr)  # type: ignore[assignment]
+            _run((sys.argv[1:] if arguments is None else arguments) or ["--help"])
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        sys.exit(128 + signal.SIGPIPE)
+    except (ValueError, OSError, MemoryError) as error:
+        sys.exit(f"mfjax: error: {' '.join(str(error).split())}")
+
+
+def _run(arguments: list[str]) -> None:
+    # The flags of `train` and `sweep` depend on the two names before them, so they are parsed later.
+    head = 3 if arguments[0] in ("train", "sweep") else len(arguments)
+    if any(word.startswith("--") and word != "--help" for word in arguments[1:head]) and head < len(
+        arguments
+    ):
+        raise ValueError(f"the names come before any flag: mfjax {arguments[0]} SOLVER GAME [FLAGS]")
+    command = parse(Command, arguments[:head], "mfjax", "Mean-field games and safe mean-field control.")
+    if isinstance(command, Train):
+        from mfjax.cli.training import train
+
+        train(command.solver, command.game, arguments[head:], several=isinstance(command, Sweep))
+    elif isinstance(command, List):
+        from mfjax.cli.listing import listing
+
+        print(listing(command.name))

@@ -1,0 +1,34 @@
+"""What a config class says about its fields, for help and for `mfjax list`."""
+
+import dataclasses
+from typing import Any
+
+import docstring_parser
+import flax.linen as nn
+
+
+def parameters(cls: type) -> list[dataclasses.Field]:
+    """The fields that a user sets."""
+    internal = ("parent", "name") if issubclass(cls, nn.Module) else ("game",)
+    return [field for field in dataclasses.fields(cls) if field.name not in internal]
+
+
+def explanations(cls: type) -> dict[str, str]:
+    """The docstring under each field. One that is declared again without a docstring keeps its parent's."""
+    return {
+        entry.arg_name: " ".join(entry.description.split())
+        for ancestor in reversed(cls.__mro__)
+        if ancestor.__module__.startswith("mfjax.")
+        for entry in docstring_parser.parse_from_object(ancestor).params
+        if entry.description
+    }
+
+
+def brief(default: Any) -> str:
+    """A default value in a word or two."""
+    if default is dataclasses.MISSING:
+        return "required"
+    if dataclasses.is_dataclass(default):
+        return type(default).__name__
+    text = getattr(default, "__name__", str(default))
+    return text if len(text) <= 40 and "\n" not in text else "built in"
