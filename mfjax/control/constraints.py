@@ -1,0 +1,95 @@
+"""Constraints h(μ) ≥ 0 on the population's distribution."""
+
+import abc
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from mfjax.config import Config, array, is_traced, real, static
+
+
+def entropy(mu: Array) -> Array:
+    """H(μ) = −Σ μ_k log μ_k over the last axis, with a finite gradient at empty cells."""
+    return -jnp.sum(mu * jnp.log(jnp.maximum(mu, 1e-30)), axis=-1)
+
+
+class Constraint(Config, abc.ABC):
+    """A constraint whose level is a leaf, so that it can be vmapped. A plain function serves otherwise."""
+
+    @abc.abstractmethod
+    def __call__(self, mu: Array) -> Array:
+        """h(μ) for `mu` [S]: one number, or one for each of several conditions."""
+
+
+class MinEntropy(Constraint):
+    """h(μ) = H(μ) − ratio · log S: the population keeps this share of the largest possible entropy."""
+
+    ratio: float = real(low=0, high=1)
+
+    def __call__(self, mu: Array) -> Array:
+        return entropy(mu) - self.ratio * math.log(mu.size)
+
+
+class _DistrictShare(Constraint):
+    district: Any = array()
+    """A mask over the cells, [S] or [y, x]. Several stacked in front are each constrained."""
+    share: float = real(low=0, high=1)
+
+    def validate(self) -> None:
+        if not is_traced(self.district):
+            is_mask = self.district.ndim and self.district.min() >= 0 and 0 < self.district.max() <= 1
+            self.require(is_mask, "district must be a mask over the cells, true on at least one")
+
+    def _shares(self, mu: Array) -> Array:
+        shape = self.district.shape
+        fits = mu.size == shape[-1] or (shape[-2:] == (shape[-1],) * 2 and shape[-1] ** 2 == mu.size)
+        self.require(fits, f"district must be a mask over the {mu.size} cells, got shape {shape}")
+        return jnp.sum(self.district.reshape(-1, mu.size) * mu, axis=1)
+
+
+class MaxShare(_DistrictShare):
+    """h(μ) = share − μ(district): at most this share of the population is in the district."""
+
+    def __call__(self, mu: Array) -> Array:
+        return self.share - self._shares(mu)
+
+
+class MinShare(_DistrictShare):
+    """h(μ) = μ(district) − share: at least this share of the population is in the district."""
+
+    def __call__(self, mu: Array) -> Array:
+        return self._shares(mu) - self.share
+
+
+class _Function(Constraint):
+    h: Callable[[Array], Array] = static()
+
+    def __call__(self, mu: Array) -> Array:
+        return jnp.asarray(self.h(mu), float)
+
+
+class _AllOf(Constraint):
+    parts: tuple[Constraint, ...]
+
+    def __call__(self, mu: Array) -> Array:
+        return jnp.concatenate([part(mu).ravel() for part in self.parts])
+
+    def _require_scalars(self) -> None:
+        for part in self.parts:
+            part._require_scalars()
+
+
+def as_constraint(given: Callable | Sequence[Callable]) -> Constraint:
+    """One pytree from a constraint, a plain function h(μ), or a list of either."""
+    if isinstance(given, Constraint):
+        return given
+    if isinstance(given, list | tuple) and given:
+        return _AllOf(tuple(map(as_constraint, given)))
+    if callable(given) and not isinstance(given, type):
+        return _Function(given)
+    raise ValueError(
+        f"constraint must be a function h(mu) such as MinEntropy(0.9), a list of them or None, got {given!r}"
+    )

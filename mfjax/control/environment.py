@@ -1,0 +1,129 @@
+"""What a continuous-state environment states, and one made from a user's functions."""
+
+import abc
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from mfjax.config import Config, array, count, is_traced, real, static
+from mfjax.control.grid import Grid
+
+
+class Environment(Config, abc.ABC):
+    """Identical agents at cell centres, each of which moves by s' = s + drift(s, μ, a) + N(0, step_noise²).
+
+    A step is `reward`, then `carry` (a move that nobody controls), then the policy's move. A learner may
+    read everything here but `drift`.
+    """
+
+    if TYPE_CHECKING:  # A subclass gives each of these as a field, a property or a method.
+
+        @property
+        def grid(self) -> Grid:
+            """The state space."""
+
+        @property
+        def horizon(self) -> int:
+            """T."""
+
+        @property
+        def action_limit(self) -> Any:
+            """[A]: each component of an action lies within plus or minus this."""
+
+        @property
+        def initial(self) -> Any:
+            """[S]: μ_0, or None for the uniform distribution."""
+
+        @property
+        def noise(self) -> Any:
+            """The noise level."""
+
+        @property
+        def drift(self) -> Any:
+            """(s [D], μ [S], a [A]) ↦ the mean displacement of one agent [D]."""
+
+    @abc.abstractmethod
+    def population_reward(self, t: Array, mu: Array, actions: Array) -> Array:
+        """r_t, for `mu` [S] before `carry` and `actions` [S, A]."""
+
+    @property
+    def step_noise(self) -> ArrayLike:
+        """The deviation of one step's noise on each axis."""
+        return self.noise
+
+    @property
+    def layout(self) -> tuple[int, ...]:
+        """The shape that a flow's S axis reshapes to: (x,) or (y, x)."""
+        return self.grid.layout
+
+    def start(self) -> Array:
+        """[S]: μ_0."""
+        cells = self.grid.cells
+        return jnp.full(cells, 1 / cells, float) if self.initial is None else jnp.asarray(self.initial, float)
+
+    def carry(self, t: Array, mu: Array) -> Array:
+        """[S]: the distribution that the policy finds at step t."""
+        return mu
+
+    def carry_agents(self, key: Array, t: Array, mu: Array, cells: Array) -> Array:
+        """[N]: a sample of `carry` for agents in `cells` [N]."""
+        return cells
+
+    def displacements(self, mu: Array, actions: Array) -> Array:
+        """[S, D]: the true drift at every centre, for `actions` [S, A]."""
+        return jax.vmap(self.drift, (0, None, 0))(jnp.asarray(self.grid.centres), mu, actions)
+
+    def validate(self) -> None:
+        if self.initial is None or is_traced(self.initial):
+            return
+        cells, total = self.grid.cells, self.initial.sum()
+        self.require(self.initial.shape == (cells,), f"initial must be [{cells}], got {self.initial.shape}")
+        self.require(
+            self.initial.min() >= 0 and abs(total - 1) < 1e-5,
+            f"initial must be non-negative and sum to 1, got minimum {self.initial.min():g}, sum {total:g}",
+        )
+
+
+class CustomEnvironment(Environment):
+    """An environment from a drift, a noise level and a reward, each stated for one agent.
+
+    `drift(s, mu, a)` returns the mean displacement [D] in one step, and `reward(t, s, mu, a)` a number, for
+    `s` [D], `mu` [S] and `a` [A]. The share of agents in the same cell is `mu[grid.cell(s)]`.
+    """
+
+    grid: Grid = static()
+    drift: Callable[[Array, Array, Array], Array] = static()
+    reward: Callable[[Array, Array, Array, Array], Array] = static()
+    noise: float = real(above=0)
+    """The deviation of one step's noise on each axis."""
+    horizon: int = count()
+    action_limit: Any = array(default=1.0)
+    """[A], or one number for an action with one component an axis."""
+    initial: Any = array(default=None)
+
+    def population_reward(self, t: Array, mu: Array, actions: Array) -> Array:
+        rewards = jax.vmap(self.reward, (None, 0, None, 0))(t, jnp.asarray(self.grid.centres), mu, actions)
+        return jnp.sum(mu * rewards.reshape(mu.shape))
+
+    def validate(self) -> None:
+        self.require(isinstance(self.grid, Grid), "grid must be a Grid, got {!r}", self.grid)
+        super().validate()
+        axes, limit = self.grid.dimensions, self.action_limit
+        if limit.ndim == 0:
+            vars(self)["action_limit"] = limit = limit * np.ones(axes)
+        self.require(
+            limit.ndim == 1 and limit.size and (is_traced(limit) or limit.min() > 0),
+            "action_limit must be one positive number or a list of them, got {!r}",
+            limit,
+        )
+        s, mu, a = (
+            jax.ShapeDtypeStruct((n,), jnp.result_type(float)) for n in (axes, self.grid.cells, len(limit))
+        )
+        drift, reward = jax.eval_shape(self.drift, s, mu, a), jax.eval_shape(self.reward, 0, s, mu, a)
+        self.require(drift.shape == (axes,), f"drift(s, mu, a) must return [{axes}], got {drift.shape}")
+        self.require(reward.size == 1, f"reward(t, s, mu, a) must return one number, got {reward.shape}")
