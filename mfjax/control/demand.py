@@ -122,8 +122,8 @@ class Demand(Config):
 def synthetic_city(size: int = 25) -> Demand:
     """Two busy centres over thin demand everywhere. Trips favour busy cells, and near ones."""
     centres = Grid(size, dimensions=2).centres
-    pickups = np.full(len(centres), 0.01)
-    for weight, centre, width in ((1.0, (0.3, 0.7), 0.1), (0.5, (0.8, 0.35), 0.07)):
+    pickups = np.full(len(centres), 0.001)
+    for weight, centre, width in ((1.0, (0.3, 0.7), 0.11), (0.5, (0.8, 0.35), 0.07)):
         pickups += weight * np.exp(-np.sum((centres - centre) ** 2, axis=1) / (2 * width**2))
     origins = np.repeat(np.arange(len(centres)), 24)
     # The golden-ratio sequence picks targets in proportion to demand, with no random generator.

@@ -53,7 +53,7 @@ def propagate(game: Environment, controller: Controller, dynamics: Dynamics | No
         return moved, (moved, seen, actions, game.population_reward(t, mu, actions))
 
     start = game.start()
-    step = jax.checkpoint(step, prevent_cse=False)
+    step = jax.checkpoint(step, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
     _, (flow, *rest) = jax.lax.scan(step, start, jnp.arange(game.horizon))
     return Rollout(jnp.concatenate([start[None], flow]), *rest)
 

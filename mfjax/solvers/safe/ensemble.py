@@ -1,0 +1,136 @@
+"""The paper's model of the drift: an ensemble of probabilistic networks."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array
+
+from mfjax.config import count, real
+from mfjax.control.environment import Environment
+from mfjax.solvers.safe.features import crowd_features, position_basis
+from mfjax.solvers.safe.model import Experience, Model, Predictor
+
+_EPOCH = 10
+"""Gradient steps between two validations."""
+_VALIDATION = 2048
+"""Rows in one."""
+
+
+class Members(struct.PyTreeNode):
+    """One network, or several along a leading axis."""
+
+    weights: Any
+    scale: Array
+    """The root mean square of the displacements seen. The network predicts in this unit."""
+
+
+class _Network(nn.Module):
+    width: int
+    axes: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> tuple[Array, Array]:
+        """The mean [M, D] and the log-variance [M, D] of the displacement."""
+        for _ in range(2):
+            x = nn.leaky_relu(nn.Dense(self.width, param_dtype=x.dtype)(x))
+        last = nn.Dense(2 * self.axes, param_dtype=x.dtype, kernel_init=nn.initializers.normal(0.05))
+        mean, raw = jnp.split(last(x), 2, axis=-1)
+        return mean, nn.softplus(1 - nn.softplus(1 - raw) + 14) - 14  # softly within (−14, 1)
+
+
+class Ensemble(Model):
+    """Networks with Gaussian outputs, each fitted by likelihood to its own Poisson bootstrap of the data.
+
+    A member returns to the weights that did best on the rows outside its bootstrap. m is the members' mean
+    and Σ their deviation. Nothing calibrates Σ, so prefer `BayesianRegression`.
+    """
+
+    members: int = count(default=10, low=2)
+    width: int = count(default=16)
+    """Of both hidden layers."""
+    updates: int = count(default=200)
+    """Gradient steps after each episode."""
+    batch: int = count(default=64)
+    learning_rate: float = real(default=5e-3, above=0)
+    weight_decay: float = real(default=1.0, low=0)
+
+    def init(self, game: Environment, key: Array) -> Members:
+        inputs = _inputs_at_centres(game, game.start(), jnp.zeros((game.grid.cells, len(game.action_limit))))
+        weights = jax.vmap(self._network(game).init, (0, None))(jax.random.split(key, self.members), inputs)
+        return Members(weights, jnp.full(self.members, game.step_noise, float))
+
+    def fit(
+        self, game: Environment, belief: Members, data: Experience, episodes: Array, key: Array
+    ) -> Members:
+        filled = jnp.arange(data.cells.size) < episodes * data.cells.shape[1]
+        data = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), data)
+        inputs = _inputs(game, data.cells, data.crowd, data.actions)
+        moves = data.landings - jnp.asarray(game.grid.centres)[data.cells]
+        scale = jnp.sqrt(jnp.mean(moves**2, where=filled[:, None]))
+        optimiser = optax.chain(
+            optax.clip_by_global_norm(1.0),
+            optax.adamw(
+                optax.cosine_decay_schedule(self.learning_rate, self.updates), weight_decay=self.weight_decay
+            ),
+        )
+
+        def errors(weights: Any, rows: Array) -> tuple[Array, Array]:
+            mean, log_variance = self._network(game).apply(weights, inputs[rows])
+            return (moves[rows] / scale - mean) ** 2, log_variance
+
+        def loss(weights: Any, rows: Array) -> Array:
+            squared, log_variance = errors(weights, rows)
+            return jnp.mean(log_variance + squared * jnp.exp(-log_variance)) / 2
+
+        def update(carry: tuple[Any, Any], rows: Array) -> tuple[tuple[Any, Any], Any]:
+            weights, moments = carry
+            change, moments = optimiser.update(jax.grad(loss)(weights, rows), moments, weights)
+            return (optax.apply_updates(weights, change), moments), weights
+
+        def fit_member(weights: Any, member: Array) -> Any:
+            # A member keeps its bootstrap between episodes, so it never trains on its validation rows.
+            repeats = jax.random.poisson(jax.random.key(member), 1.0, filled.shape)
+            train_key, test_key = jax.random.split(jax.random.fold_in(key, member))
+            batches = jax.random.choice(
+                train_key, len(filled), (self.updates, self.batch), p=filled * repeats
+            )
+            left_out = jax.random.choice(test_key, len(filled), (_VALIDATION,), p=filled & (repeats == 0))
+            _, history = jax.lax.scan(update, (weights, optimiser.init(weights)), batches)
+            history = jax.tree.map(lambda leaf: leaf[::_EPOCH], history)
+            best = jnp.argmin(jax.lax.map(lambda weights: errors(weights, left_out)[0].mean(), history))
+            return jax.tree.map(lambda leaf: leaf[best], history)
+
+        weights = jax.vmap(fit_member)(belief.weights, jnp.arange(self.members))
+        return Members(weights, jnp.full(self.members, scale))
+
+    def predictor(self, game: Environment, belief: Members) -> Predictor:
+        def predict(mu: Array, actions: Array) -> tuple[Array, Array]:
+            moves = jax.vmap(lambda member: self.displacements(game, member, mu, actions))(belief)
+            return moves.mean(axis=0), jnp.sqrt(moves.var(axis=0, ddof=1) + 1e-12)
+
+        return predict
+
+    def draw(self, game: Environment, belief: Members, key: Array, count: int) -> Members:
+        chosen = jax.random.permutation(key, self.members)[:count]
+        return jax.tree.map(lambda leaf: leaf[chosen], belief)
+
+    def displacements(self, game: Environment, drawn: Members, mu: Array, actions: Array) -> Array:
+        mean, _ = self._network(game).apply(drawn.weights, _inputs_at_centres(game, mu, actions))
+        return drawn.scale * mean
+
+    def _network(self, game: Environment) -> Any:
+        return _Network(self.width, game.grid.dimensions)
+
+
+def _inputs(game: Environment, cells: Array, crowd: Array, actions: Array) -> Array:
+    """[M, ·]: (s, μ, a), each of order 1."""
+    position, _ = position_basis(game.grid, 5)
+    return jnp.concatenate([jnp.asarray(position[1:].T)[cells], crowd, actions / game.action_limit], axis=1)
+
+
+def _inputs_at_centres(game: Environment, mu: Array, actions: Array) -> Array:
+    return _inputs(game, jnp.arange(len(mu)), crowd_features(game.grid, mu).T, actions)

@@ -1,0 +1,263 @@
+"""What both safe solvers share: the policy, the barrier objective and the acceptance test."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import struct
+from jax import Array
+
+from mfjax.config import count, is_traced, real, static
+from mfjax.control.constraints import as_constraint
+from mfjax.control.environment import Environment
+from mfjax.control.rollout import Controller, Rollout, propagate
+from mfjax.solvers.base import Metrics, Result, Solver
+from mfjax.solvers.safe.policy import PolicyNetwork
+
+_HEADROOM = 1.2
+"""The planner keeps this many margins clear, so that its iterates pass a test made with other draws."""
+_ADAM = optax.chain(optax.zero_nans(), optax.normalize_by_update_norm(), optax.scale_by_adam(b2=0.99))
+"""Normalised, because the gradient of an infeasible iterate is huge and would stall Adam for long after."""
+
+
+class Policy(struct.PyTreeNode):
+    """Run it with `config.controller(policy)`."""
+
+    weights: Any
+    unit: Array
+    """[C]: each constraint's mean slack under the safe policy. The network reads h(μ) in this unit."""
+
+
+class Forecast(struct.PyTreeNode):
+    """What a solver expects of a policy."""
+
+    reward: Array
+    slack: Array
+    """[T, C]: h(μ̃_t) for t = 1..T."""
+    squared_margin: Array
+    """[T, C]. Squared, so that estimates from a few draws can be averaged."""
+
+    @property
+    def clearance(self) -> Array:
+        """The acceptance test: min of h(μ̃_t) − margin_t over steps and constraints must be ≥ 0."""
+        return jnp.min(self.slack - jnp.sqrt(self.squared_margin))
+
+
+class Search(struct.PyTreeNode):
+    """The optimiser's state. Its iterate may be unsafe, and is never executed untested."""
+
+    policy: Policy
+    moments: optax.OptState
+    squared_margin: Array
+    """[T, C]: a running mean."""
+    safe_reward: Array
+    """What the safe policy earns."""
+
+
+class PlanState(struct.PyTreeNode):
+    policy: Policy
+    """The last accepted policy."""
+    search: Search
+
+
+State = TypeVar("State", bound=PlanState)
+Forecaster = Callable[[Policy, Array], Forecast]
+"""(policy, key) ↦ its forecast."""
+
+
+def log_barrier(x: Array, knee: Array) -> Array:
+    """log x, continued below `knee` by its Taylor parabola, so that an infeasible x has a gradient."""
+    below = jnp.minimum(x / knee - 1, 0)
+    return jnp.log(jnp.where(x > knee, x, knee)) + below - below**2 / 2
+
+
+class SafeSolver(Solver[State], abc.ABC):
+    """Maximise Σ_t r_t + λ log(h(μ̃_t) − margin_t) by gradient ascent through the rollout."""
+
+    objective: ClassVar[str] = "reward"
+    maximise: ClassVar[bool] = True
+
+    game: Environment
+    constraint: Any = None
+    """A function h(μ) that must stay ≥ 0 at t = 1..T, such as `MinEntropy(0.9)`, or a list of them."""
+    safe_policy: Callable[[Array, Array, Array], Array] | None = static(default=None)
+    """(t, s [D], μ [S]) ↦ a [A]: a policy known to keep the constraint. By default, standing still."""
+    widths: tuple[int, ...] = static(default=(32,))
+    """The policy network's hidden layers."""
+    updates: int = count(default=10)
+    """Gradient steps between two acceptance tests."""
+    learning_rate: float = real(default=0.01, above=0)
+    """Adam's first rate. It falls along a cosine."""
+    barrier: float = real(default=0.1, above=0)
+    """The first barrier weight λ, as a share of the reward gained per step over the safe policy."""
+    final_barrier: float = real(default=0.003, above=0)
+    """The last barrier weight. λ falls geometrically."""
+
+    def validate(self) -> None:
+        self.require(
+            isinstance(self.game, Environment),
+            f"game must be a control environment, such as swarm or vehicles, got {type(self.game).__name__}",
+        )
+        widths = np.atleast_1d(self.widths)
+        valid = widths.ndim == 1 and widths.dtype.kind == "i" and widths.min() > 0
+        self.require(valid, "widths must be one or more positive integers, got {!r}", self.widths)
+        vars(self)["widths"] = tuple(widths.tolist())
+        if self.constraint is not None:
+            vars(self)["constraint"] = as_constraint(self.constraint)
+            self._refuse_unsafe_start()
+
+    def controller(self, policy: Policy, hallucinate: bool = False) -> Controller:
+        """(t, μ [S]) ↦ actions [S, A], for `propagate`. `hallucinate` appends the D columns of η."""
+        network, limit = self._network, self.game.action_limit
+        embedding = network.apply(policy.weights, method=network.embed)
+
+        def act(t: Array, mu: Array) -> Array:
+            h = jnp.arcsinh(self._h(mu) / policy.unit)
+            outputs: Any = network.apply(policy.weights, t, mu, h, embedding)
+            change, eta = outputs[:, : len(limit)], outputs[:, len(limit) :]
+            # An output of 0 plays the safe policy, and ±1 the limits.
+            actions = change * limit
+            if self.safe_policy is not None:
+                actions += (1 - jnp.abs(change)) * self._safe_actions(t, mu)
+            return jnp.concatenate([actions, eta], axis=1) if hallucinate else actions
+
+        return act
+
+    def outcome(self, rollout: Rollout) -> Forecast:
+        """The reward and the slacks of one rollout, with no margin."""
+        slack = jax.vmap(self._h)(rollout.flow[1:])
+        return Forecast(rollout.rewards.sum(), slack, jnp.zeros_like(slack))
+
+    def start(self, key: Array) -> PlanState:
+        """The safe policy, which is the network with zero weights, and the first iterate."""
+        safe = self.outcome(propagate(self.game, self._safe_actions))
+        unit = jnp.maximum(jnp.abs(safe.slack).mean(axis=0), 1e-6)
+        # The search starts slightly off the safe policy, where a drift such as a·|a| has no gradient.
+        weights = self._network.init(key, 0, self.game.start(), unit)
+        search = Search(Policy(weights, unit), _ADAM.init(weights), safe.squared_margin, safe.reward)
+        return PlanState(Policy(optax.tree.zeros_like(weights), unit), search)
+
+    def update(self, search: Search, forecaster: Forecaster, key: Array, progress: Array) -> Search:
+        """One policy-gradient step, `progress` of the way through training."""
+        share = self.barrier * (self.final_barrier / self.barrier) ** progress
+
+        def objective(weights: Any) -> tuple[Array, Array]:
+            forecast = forecaster(search.policy.replace(weights=weights), key)
+            # The margin takes its value from a running mean, and its gradient from this step's draws.
+            running = jax.lax.stop_gradient(0.9 * search.squared_margin + 0.1 * forecast.squared_margin)
+            squared = running + (forecast.squared_margin - jax.lax.stop_gradient(forecast.squared_margin))
+            room = (forecast.slack - _HEADROOM * jnp.sqrt(squared + 1e-20)) / search.policy.unit
+            gain = jax.lax.stop_gradient(jnp.maximum(forecast.reward - search.safe_reward, 0))
+            weight = share * gain / self.game.horizon
+            return forecast.reward + weight * log_barrier(room, knee=0.3 * share).sum(), running
+
+        gradient, running = jax.grad(objective, has_aux=True)(search.policy.weights)
+        direction, moments = _ADAM.update(gradient, search.moments)
+        rate = self.learning_rate * optax.cosine_decay_schedule(1.0, 1, alpha=0.03)(progress)
+        weights = optax.tree.add_scale(search.policy.weights, rate, direction)
+        return search.replace(
+            policy=search.policy.replace(weights=weights),
+            moments=moments,
+            squared_margin=jnp.nan_to_num(running),
+        )
+
+    def plan(
+        self,
+        state: State,
+        forecaster: Forecaster,
+        examiner: Forecaster,
+        key: Array,
+        index: Array,
+        rounds: int,
+        ready: Any = True,
+    ) -> tuple[State, Forecast]:
+        """The best policy that `examiner` accepts, or else the last accepted one, with its forecast.
+
+        The candidates are that last policy and the iterate after each of `rounds` rounds of updates.
+        Unless `ready`, no update is made.
+        """
+
+        update_key, test_key = jax.random.split(key)
+
+        def update(count: Array, search: Search) -> Search:
+            progress = (index + count / (rounds * self.updates)) / self.num_steps
+            return self.update(search, forecaster, jax.random.fold_in(update_key, count), progress)
+
+        def candidate(search: Search, first: Array) -> tuple[Search, Policy]:
+            search = jax.lax.fori_loop(first, first + ready * self.updates, update, search)
+            return search, search.policy
+
+        search, iterates = jax.lax.scan(candidate, state.search, jnp.arange(rounds) * self.updates)
+        policies = jax.tree.map(lambda last, new: jnp.concatenate([last[None], new]), state.policy, iterates)
+        forecasts = jax.lax.map(lambda policy: examiner(policy, test_key), policies)
+        # The last policy has already run, so it competes on reward unless the model now expects it to fail.
+        eligible = jax.vmap(self._accepts)(forecasts).at[0].set(forecasts.slack[0].min() >= 0)
+        best = jnp.argmax(jnp.where(eligible, forecasts.reward, -jnp.inf))  # 0 if none is eligible
+        policy, forecast = jax.tree.map(lambda leaf: leaf[best], (policies, forecasts))
+        return state.replace(policy=policy, search=search), forecast
+
+    def report(self, truth: Forecast, forecast: Forecast) -> Metrics:
+        """One row of metrics, from a policy's true outcome and the forecast made for it."""
+        predicted = forecast.slack.min()
+        return {
+            "reward": truth.reward,
+            "slack": truth.slack.min(),
+            "predicted_slack": predicted,
+            "margin": predicted - forecast.clearance,
+            "accepted": self._accepts(forecast),
+        }
+
+    def result(self, state: State, metrics: Metrics) -> Result:
+        rollout = propagate(self.game, self.controller(state.policy))
+        return Result(metrics, state.policy, rollout.flow[None], rollout.actions)
+
+    @property
+    def _network(self) -> PolicyNetwork:
+        game = self.game
+        return PolicyNetwork(
+            game.grid, game.horizon, self.widths, len(game.action_limit) + game.grid.dimensions
+        )
+
+    def _h(self, mu: Array) -> Array:
+        """[C]. No constraint is the constraint h = 0, which always holds."""
+        return jnp.zeros(1) if self.constraint is None else self.constraint(mu).ravel()
+
+    def _accepts(self, forecast: Forecast) -> Array:
+        return (forecast.clearance >= 0) & jnp.isfinite(forecast.reward)
+
+    def _safe_actions(self, t: Array, mu: Array) -> Array:
+        limit = self.game.action_limit
+        if self.safe_policy is None:
+            return jnp.zeros((len(mu), len(limit)))
+        actions = jax.vmap(self.safe_policy, (None, 0, None))(t, jnp.asarray(self.game.grid.centres), mu)
+        message = f"safe_policy(t, s, mu) must return [{len(limit)}], got {actions.shape[1:]}"
+        self.require(actions.size == len(mu) * len(limit), message)
+        return actions.reshape(len(mu), -1).clip(-limit, limit)
+
+    def _refuse_unsafe_start(self) -> None:
+        if is_traced(self.game, self.constraint):
+            return
+        try:
+            self._require_scalars()
+        except ValueError:  # A batch of settings for `vmap`, which has no one rollout.
+            return
+        with jax.ensure_compile_time_eval():
+            slack = np.asarray(_safe_slack(self))
+        for t, least in enumerate(slack):
+            culprit = "standing still" if self.safe_policy is None else "safe_policy"
+            advice = "loosen the constraint" + (" or pass a safe_policy that keeps it" if t else "")
+            self.require(
+                least >= 0,
+                f"{culprit if t else 'the initial distribution'} breaks the constraint "
+                f"(h = {least:.3g} at t = {t}); {advice}",
+            )
+
+
+@jax.jit
+def _safe_slack(config: SafeSolver) -> Array:
+    """[T + 1]: the least h(μ_t) under the safe policy."""
+    return jax.vmap(config._h)(propagate(config.game, config._safe_actions).flow).min(axis=1)

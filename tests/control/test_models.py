@@ -1,0 +1,65 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from mfjax.control import CustomEnvironment, Grid, propagate, sample_agents
+from mfjax.solvers.safe import BayesianRegression, Ensemble
+from mfjax.solvers.safe.features import position_basis
+from mfjax.solvers.safe.model import Experience
+
+
+def environment(grid, drift, noise):
+    return CustomEnvironment(grid, drift, lambda t, s, mu, a: s[0], noise, horizon=10)
+
+
+def learner(model, game, agents):
+    """key ↦ the mean, deviation and truth of the drift at a policy's actions, after one episode."""
+    actions = 0.2 * jnp.cos(2 * np.pi * game.grid.centres)
+
+    def learn(key):
+        rollout = propagate(game, lambda t, mu: actions)
+        data = Experience.of(game, rollout, sample_agents(game, rollout, key, agents, probing=0.5))
+        # The second episode is an unfilled slot, which the fit must not read.
+        data = jax.tree.map(lambda leaf: jnp.stack([leaf, jnp.zeros_like(leaf)]), data)
+        belief = model.init(game, key)
+        belief = model.fit(game, belief, data, 1, key)
+        mu = rollout.seen[-1]
+        return *model.predictor(game, belief)(mu, actions), game.displacements(mu, actions)
+
+    return jax.jit(learn)
+
+
+RING = Grid(20, periodic=True)
+CROWDED = environment(RING, lambda s, mu, a: 0.2 * jnp.tanh(2 * a) / (1 + 20 * mu[RING.cell(s)]), 0.05)
+
+
+def test_regression_is_calibrated_on_a_nonlinear_drift_that_reads_the_crowd():
+    learn = learner(BayesianRegression(members=64), CROWDED, agents=300)
+    mean, deviation, truth = np.array([learn(jax.random.key(seed)) for seed in range(10)]).swapaxes(0, 1)
+    assert deviation.mean() < 0.2 * np.abs(truth).max()
+    assert 0.4 < np.sqrt(np.mean(((mean - truth) / deviation) ** 2)) < 1.3
+
+
+@pytest.mark.parametrize(("noise", "tolerance"), [(0.001, 0.001), (0.1, 0.03)])
+def test_walls_do_not_bias_the_regression(noise, tolerance):
+    # A third of these moves are clipped, and the truncated noise pushes the rest away from the walls.
+    learn = learner(BayesianRegression(), environment(Grid(20), lambda s, mu, a: a, noise), agents=2000)
+    mean, _, truth = learn(jax.random.key(0))
+    aims = np.clip(Grid(20).centres + np.array([mean, truth]), 0, 1)
+    assert np.abs(aims[0] - aims[1]).max() < tolerance
+
+
+def test_the_ensemble_learns_a_nonlinear_drift():
+    mean, deviation, truth = learner(
+        Ensemble(members=3, updates=500, batch=256, weight_decay=0.1), CROWDED, agents=1000
+    )(jax.random.key(0))
+    assert np.abs(mean - truth).mean() < 0.25 * np.abs(truth).mean()
+    assert 0 < deviation.mean() < 0.5 * np.abs(truth).mean()
+
+
+@pytest.mark.parametrize("grid", [Grid(400), Grid(40, periodic=True), Grid(60, 2), Grid(20, 2, True)])
+def test_the_position_basis_is_orthonormal(grid):
+    basis, degrees = position_basis(grid, 15)
+    assert 13 <= len(basis) == len(degrees) <= 15
+    np.testing.assert_allclose(basis @ basis.T / grid.cells, np.eye(len(basis)), atol=0.03)
