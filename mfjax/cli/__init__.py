@@ -14,10 +14,7 @@ from mfjax.cli.parsing import parse
 
 @dataclasses.dataclass
 class Train:
-    """Train a solver on a game, as in `mfjax train dmomd four_rooms --seeds 4 --out runs/rooms`.
-
-    Flags follow the two names: `mfjax train SOLVER GAME --help` lists them.
-    """
+    """Train a solver on a game. `mfjax train SOLVER GAME --help` lists the flags."""
 
     solver: Positional[Annotated[str, arg(metavar="SOLVER")]]
     """One of those in `mfjax list`."""
@@ -27,10 +24,7 @@ class Train:
 
 @dataclasses.dataclass
 class Sweep(Train):
-    """Train every combination of values, as in `mfjax sweep dmomd sis --tau 1 10 --game.horizon 20 50`.
-
-    Flags follow the two names: `mfjax sweep SOLVER GAME --help` lists them.
-    """
+    """Train every combination of values, as in `mfjax sweep dmomd sis --tau 1 10 --game.horizon 20 50`."""
 
 
 @dataclasses.dataclass
@@ -54,8 +48,8 @@ class Plot:
 
 
 Command: Any = (
-    Annotated[Train, subcommand("train", description="Train a solver on a game.")]
-    | Annotated[Sweep, subcommand("sweep", description="Train every combination of several values.")]
+    Annotated[Train, subcommand("train")]
+    | Annotated[Sweep, subcommand("sweep")]
     | Annotated[List, subcommand("list")]
     | Annotated[Plot, subcommand("plot")]
 )
@@ -91,3 +85,11 @@ def _run(arguments: list[str]) -> None:
         from mfjax.cli.listing import listing
 
         print(listing(command.name))
+    else:
+        from mfjax.plots import save_all
+        from mfjax.runs import load
+
+        print(
+            *save_all(load(command.directory), command.directory, command.setting, command.seed),
+            sep="\n",
+        )

@@ -4,13 +4,13 @@ import dataclasses
 from typing import Any
 
 import docstring_parser
-import flax.linen as nn
+
+from mfjax.runs.description import field_names
 
 
 def parameters(cls: type) -> list[dataclasses.Field]:
     """The fields that a user sets."""
-    internal = ("parent", "name") if issubclass(cls, nn.Module) else ("game",)
-    return [field for field in dataclasses.fields(cls) if field.name not in internal]
+    return [field for field in dataclasses.fields(cls) if field.name in set(field_names(cls)) - {"game"}]
 
 
 def explanations(cls: type) -> dict[str, str]:

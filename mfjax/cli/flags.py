@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import json
+import types
 import typing
 from collections.abc import Callable
 from pathlib import Path
@@ -36,14 +37,14 @@ def flags_of(cls: type, several: bool) -> type:
                 kind = list[kind]  # type: ignore[valid-type]
             hint = f"(default: {brief(field.default)})"
             about = tyro.conf.arg(help=notes.get(field.name, ""), help_behavior_hint=hint)
-            flags.append((field.name, Annotated[tyro.conf.DisallowNone[kind | None], about], None))  # type: ignore[arg-type, valid-type]
+            flags.append((field.name, Annotated[tyro.conf.DisallowNone[kind | None], about], None))  # type: ignore[arg-type, misc, valid-type]
     summary = (inspect.getdoc(cls) or "").partition("\n")[0]
     return dataclasses.make_dataclass(cls.__name__, flags, namespace={"__doc__": summary, "is_group": True})
 
 
 def given(flags: Any, prefix: str = "") -> dict[str, list]:
     """The values of each flag that was given, by its dotted name."""
-    found = {}
+    found: dict[str, list] = {}
     for name, value in vars(flags).items():
         if hasattr(value, "is_group"):
             found |= given(value, f"{prefix}{name}.")
@@ -67,7 +68,11 @@ def _flag_type(field: dataclasses.Field, hint: Any) -> Any:
         return _one_of(field.name, {option.__name__.lower(): option() for option in hint.__subclasses__()})
     if typing.get_origin(hint) is Literal:
         return hint
-    return next((option for option in (hint, *typing.get_args(hint)) if option in _PLAIN), None)
+    options = typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
+    plain = next((option for option in options if option in _PLAIN), None)
+    return plain or (
+        _word("JSON", lambda text: _as_tuples(json.loads(text))) if "clean" in field.metadata else None
+    )
 
 
 def _word(metavar: str, read: Callable[[str], Any]) -> Any:
@@ -85,3 +90,8 @@ def _one_of(kind: str, options: dict[str, Any]) -> Any:
 
 def _read_array(text: str) -> np.ndarray:
     return np.load(text) if Path(text).suffix == ".npy" else np.asarray(json.loads(text))
+
+
+def _as_tuples(value: Any) -> Any:
+    """A list is kept for a flag's several values."""
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value

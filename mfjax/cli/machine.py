@@ -5,7 +5,8 @@ import os
 from pathlib import Path
 
 import jax
-import psutil
+
+from mfjax.runs import use_all_cores
 
 
 @dataclasses.dataclass
@@ -21,12 +22,10 @@ class Machine:
 
     def set_up(self) -> None:
         """Must run before the first computation. JAX's environment variables take precedence."""
-        settings = jax.config.values
-        if settings["jax_compilation_cache_dir"] is None:
+        if jax.config.values["jax_compilation_cache_dir"] is None:
             jax.config.update("jax_compilation_cache_dir", str(_cache() / "mfjax"))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-        if settings["jax_num_cpu_devices"] < 0:
-            jax.config.update("jax_num_cpu_devices", _cores())
+        use_all_cores()
         if self.float64:
             jax.config.update("jax_enable_x64", True)
         if self.coordinator:
@@ -38,11 +37,6 @@ class Machine:
             )
         elif self.distributed:
             jax.distributed.initialize()
-
-
-def _cores() -> int:
-    """Those that this process may use. macOS has no affinity."""
-    return psutil.cpu_count() if psutil.MACOS else len(psutil.Process().cpu_affinity())
 
 
 def _cache() -> Path:

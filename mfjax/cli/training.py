@@ -1,35 +1,101 @@
-"""`mfjax train`."""
+"""`mfjax train` and `mfjax sweep`."""
 
 import dataclasses
-from typing import Annotated
+import shlex
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
 
-import jax
-import numpy as np
-import tyro
+from tyro.conf import arg
 
 from mfjax.catalog import GAMES, SOLVERS
+from mfjax.cli import report
+from mfjax.cli.control import ConstraintFlags, TripsFlags
+from mfjax.cli.fields import parameters
 from mfjax.cli.flags import flags_of, given
 from mfjax.cli.machine import Machine
 from mfjax.cli.parsing import parse
 from mfjax.config import require_known
-from mfjax.runs.train import train as train_one
+from mfjax.runs import sweep
+from mfjax.runs.hosts import is_leader
+from mfjax.runs.settings import with_changes
+from mfjax.solvers.base import Solver
+
+
+@dataclasses.dataclass
+class RunFlags:
+    seeds: int = 1
+    """Train with seeds 0, 1, ... up to this many."""
+    out: Annotated[Path | None, arg(metavar="DIRECTORY")] = None
+    """Where results and checkpoints go. The same command resumes there."""
+    checkpoint_every: Annotated[float | None, arg(metavar="SECONDS")] = None
+    """By default 15, or more if saving is slow."""
+    runs_per_device: Annotated[int | None, arg(metavar="INT")] = None
+    """How many runs a device vmaps at most. By default what suits its memory and cache."""
 
 
 def train(solver: str, game: str, arguments: list[str], several: bool) -> None:
+    """With `several`, the flags that are given more than one value form a grid."""
     require_known("solver", solver, SOLVERS)
     require_known("game", game, GAMES)
-    groups = [
-        ("solver", Annotated[flags_of(SOLVERS[solver], False), tyro.conf.arg(name="")]),
-        ("game", flags_of(GAMES[game], False)),
-        ("seeds", int, 1),
-    ]
-    flags = parse(dataclasses.make_dataclass("Flags", groups), arguments, f"mfjax train {solver} {game}")
-    Machine().set_up()
-    solver_flags, game_flags = (
-        {k: v[0] for k, v in given(group).items()} for group in (flags.solver, flags.game)
+    prog = f"mfjax {'sweep' if several else 'train'} {solver} {game}"
+    flags = parse(
+        _all_flags(SOLVERS[solver], GAMES[game], several), arguments, prog, _summary(SOLVERS[solver])
     )
-    config = SOLVERS[solver](GAMES[game](**game_flags), **solver_flags)  # type: ignore[call-arg]
-    metrics = jax.vmap(train_one, (None, 0))(config, jax.vmap(jax.random.key)(np.arange(flags.seeds))).metrics
-    print("iteration", config.objective)
-    for row in np.unique(np.linspace(0, config.num_steps - 1, 21).round().astype(int)):
-        print(f"{metrics['iteration'][0, row]:9}", *(f"{x:10.4g}" for x in metrics[config.objective][:, row]))
+    flags.machine.set_up()
+    config, grid = _experiment(SOLVERS[solver], GAMES[game], flags)
+    if grid and not several:
+        raise ValueError("several values of a flag need `mfjax sweep` in place of `mfjax train`")
+    out = flags.out
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        pace = {"checkpoint_every": flags.checkpoint_every, "runs_per_device": flags.runs_per_device}
+        runs = sweep(config, flags.seeds, grid, out, **pace)
+    except (KeyboardInterrupt, SystemExit):
+        advice = f"the same command resumes from {out}" if out else "nothing is saved without --out"
+        print(f"mfjax: stopped; {advice}", file=sys.stderr)
+        raise
+    if is_leader():
+        print(report.ranking(runs) if grid else report.curve(runs))
+        if out:
+            print(f"\nSaved in {out}. For pictures: mfjax plot {shlex.quote(str(out))}")
+    if runs.failed.all():
+        sys.exit(1)
+
+
+def _summary(solver: type) -> str:
+    return (solver.__doc__ or "").partition("\n")[0]
+
+
+def _all_flags(solver: type, game: type, several: bool) -> type:
+    def group(name: str, flags: type, prefix: str) -> tuple[str, Any, Any]:
+        return name, Annotated[flags, arg(name=prefix)], dataclasses.field(default_factory=flags)
+
+    groups = [group("solver", flags_of(solver, several), ""), group("game", flags_of(game, several), "game")]
+    if hasattr(solver, "published"):
+        about = arg(help="Start from the paper's algorithm and settings, in place of our defaults.")
+        groups.append(("published", Annotated[bool, about], False))
+    if "constraint" in (field.name for field in parameters(solver)):
+        groups.append(group("constraint", ConstraintFlags, ""))
+    if "demand" in (field.name for field in parameters(game)):
+        groups.append(group("trips", TripsFlags, ""))
+    return dataclasses.make_dataclass("Flags", [*groups, group("machine", Machine, "")], bases=(RunFlags,))
+
+
+def _experiment(solver: Any, game_class: Any, flags: Any) -> tuple[Solver, dict[str, list]]:
+    """The config with each flag's first value, and the grid."""
+    own, of_game = given(flags.solver), given(flags.game)
+    if hasattr(flags, "trips") and (trips := flags.trips.read()):
+        of_game["demand"] = [trips]
+        if is_leader():
+            print(report.trips(trips), flush=True)
+    game = game_class(**{name: values[0] for name, values in of_game.items()})
+    grid = own | {f"game.{name}": values for name, values in of_game.items()}
+    if hasattr(flags, "constraint"):
+        constraint, levels = flags.constraint.build(game)
+        own, grid = own | {"constraint": [constraint]}, grid | levels
+    first = {name: values[0] for name, values in own.items()}
+    nested = {name: first.pop(name) for name in own if "." in name}
+    config = (solver.published if getattr(flags, "published", False) else solver)(game, **first)
+    return with_changes(config, nested), {name: values for name, values in grid.items() if len(values) > 1}

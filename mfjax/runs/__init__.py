@@ -1,1 +1,8 @@
 """The driver: the only layer that touches the host or the disk."""
+
+from mfjax.runs.devices import use_all_cores
+from mfjax.runs.directory import load
+from mfjax.runs.results import Runs
+from mfjax.runs.sweep import sweep
+
+__all__ = ["Runs", "load", "sweep", "use_all_cores"]

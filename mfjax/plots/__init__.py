@@ -1,0 +1,7 @@
+"""Pictures of runs. Each function returns a matplotlib figure, and none opens a window."""
+
+from mfjax.plots.curves import learning_curves, safety
+from mfjax.plots.files import save_all
+from mfjax.plots.flows import animation, fleet, population
+
+__all__ = ["animation", "fleet", "learning_curves", "population", "safety", "save_all"]

@@ -1,0 +1,28 @@
+"""Every picture that suits some runs, as files."""
+
+import os
+from pathlib import Path
+
+from mfjax.plots.curves import learning_curves, safety
+from mfjax.plots.flows import animation, fleet, population, view_of
+from mfjax.runs import Runs
+
+
+def save_all(
+    runs: Runs, directory: str | os.PathLike, setting: int | None = None, seed: int | None = None
+) -> list[Path]:
+    """Write the pictures into `directory`, and return their paths. `setting` and `seed` choose the flow."""
+    view, folder = view_of(runs, None, setting, seed), Path(directory).expanduser()
+    figures = {"learning_curves": learning_curves(runs), "population": population(runs, None, setting, seed)}
+    if "slack" in runs.metrics:
+        figures["safety"] = safety(runs)
+    if view.demand is not None:
+        figures["fleet"] = fleet(runs, None, setting, seed)
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / f"{name}.png" for name in figures]
+    for path, figure in zip(paths, figures.values(), strict=True):
+        figure.savefig(path)
+    if view.has_states:
+        paths.append(folder / "population.gif")
+        animation(runs, None, setting, seed).save(paths[-1], writer="pillow", dpi=80)
+    return paths

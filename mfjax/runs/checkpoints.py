@@ -1,0 +1,88 @@
+"""Numbered Orbax checkpoints of named arrays. Only this module knows Orbax."""
+
+import shutil
+import warnings
+import zlib
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from mfjax.runs.description import Arrays
+
+KEPT = 3
+
+
+class Checkpoints:
+    """The checkpoints in `folder`, for the one process that holds the lock on it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._damaged: set[Path] = set()
+
+    def save(self, arrays: Arrays) -> None:
+        """Older checkpoints are removed only once this one is whole."""
+        earlier = self._paths()
+        path = self._folder / str(int(earlier[-1].name) + 1 if earlier else 1)
+        # Orbax takes no empty array, and does not notice a changed byte.
+        contents = [[name, array.shape, array.dtype.name, _checksum(array)] for name, array in arrays.items()]
+        tree = {str(number): array for number, array in enumerate(arrays.values()) if array.size}
+        try:
+            with _context():
+                _orbax().save(path, tree, custom_metadata={"contents": contents})
+        except Exception as error:  # A full disk comes as any of several types.
+            raise OSError(
+                f"could not write {path}, and earlier checkpoints are intact: {error!s:.300}"
+            ) from error
+        else:
+            earlier.append(path)
+        finally:
+            kept = [path for path in earlier if path not in self._damaged][-KEPT:]
+            for leftover in set(self._folder.glob("[0-9]*")) - set(kept):
+                shutil.rmtree(leftover, ignore_errors=True)
+
+    def newest(self) -> Arrays | None:
+        """The newest that is undamaged."""
+        for path in reversed(self._paths()):
+            try:
+                return _read(path)
+            except Exception as error:  # So does damage.
+                warnings.warn(f"skipping the damaged checkpoint {path}: {error!s:.100}", stacklevel=2)
+                self._damaged.add(path)
+        return None
+
+    def _paths(self) -> list[Path]:
+        """Oldest first. One that was cut short has a suffix."""
+        return sorted(
+            (path for path in self._folder.glob("*") if path.name.isdigit()), key=lambda p: int(p.name)
+        )
+
+
+def _read(path: Path) -> Arrays:
+    with _context():
+        contents, tree = _orbax().metadata(path).custom_metadata["contents"], _orbax().load(path)
+    arrays = {}
+    for number, (name, shape, dtype, checksum) in enumerate(contents):
+        arrays[name] = np.asarray(tree[str(number)]) if all(shape) else np.empty(shape, dtype)
+        if _checksum(arrays[name]) != checksum:
+            raise ValueError(f"{name} has changed")
+    return arrays
+
+
+def _checksum(array: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def _orbax() -> Any:
+    from orbax.checkpoint import v1  # Here, as it takes a while to load.
+
+    return v1
+
+
+def _context() -> Any:
+    """Keeps Orbax from waiting for the other processes of a distributed job."""
+    context = _orbax().Context()
+    context.multiprocessing.active_processes = {jax.process_index()}
+    context.multiprocessing.barrier_sync_key_prefix = "mfjax"
+    return context

@@ -1,0 +1,68 @@
+"""Which devices a sweep uses, and how many runs go through them at once."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+
+import jax
+import psutil
+
+from mfjax.memory import device_bytes, require_memory
+from mfjax.runs.batch import Batch
+from mfjax.runs.hosts import largest
+from mfjax.runs.program import Program, size_of
+
+_USABLE = 0.8
+_CORE_CACHE = 2**20
+"""A CPU gains from vmap while the runs fit in a core's cache, and loses beyond that."""
+_THREADS = "PJRT_NPROC"
+"""The variable that sizes XLA's pool of CPU threads."""
+
+
+def use_all_cores() -> None:
+    """Make each CPU core a device, so that sweeps spread over them. Call it before any computation."""
+    chosen_by_flag = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if jax.config.values["jax_num_cpu_devices"] < 0 and not chosen_by_flag:
+        jax.config.update("jax_num_cpu_devices", _cores())
+    if _cores() > 1:
+        os.environ.setdefault(_THREADS, str(_cores() + 1))  # One to spare: see `_devices_for`.
+
+
+def fitted(build: Callable[[Sequence, int], Batch], program: Program, runs: int, widest: int | None) -> Batch:
+    """`build(devices, width)` with the best width that fits, and at most `widest`.
+
+    It goes by the memory in all, not by what is free now, as a rerun must split alike to get the same bits.
+    """
+    devices, on_cpu, processes = _devices_for(program), jax.default_backend() == "cpu", jax.process_count()
+    room = int(-largest(-device_bytes())[0])
+    # The compiler's buffers come to a few footprints, and the loop below corrects a wrong guess.
+    widest = widest or max(1, (_CORE_CACHE if on_cpu else room // 4) // max(program.footprint, 1))
+    most = widest * len(devices)
+    if processes > 1:  # A checkpoint gathers the states of all runs in one place.
+        most = min(most, room // 4 // max(size_of(program.state), 1))
+    while True:
+        used = devices[: min(most, runs)] if processes == 1 else devices
+        turns = math.ceil(runs / (max(most // len(used), 1) * len(used)))
+        width = math.ceil(runs / (turns * len(used)))
+        batch = build(used, width)
+        needed = batch.memory * (len(used) // processes if on_cpu else 1)  # CPU devices share their memory.
+        if needed <= _USABLE * room:
+            return batch
+        if batch.size == 1 or (width == 1 and processes > 1):
+            require_memory(needed, "one run")
+            return batch
+        most = max(1, min(batch.size - 1, int(batch.size * _USABLE * room / needed)))
+
+
+def _devices_for(program: Program) -> list:
+    if jax.default_backend() != "cpu" or not program.factorises:
+        return jax.devices()
+    # A batched LAPACK call blocks a thread of XLA's pool until other threads of it have done the work.
+    # With as many devices as threads, all can be blocked for ever.
+    each = max(1, int(-largest(-int(os.environ.get(_THREADS, _cores())))[0]) - 1)
+    return [device for process in range(jax.process_count()) for device in jax.local_devices(process)[:each]]
+
+
+def _cores() -> int:
+    """Those that this process may use. macOS has no affinity."""
+    return psutil.cpu_count() if psutil.MACOS else len(psutil.Process().cpu_affinity())

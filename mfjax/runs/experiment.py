@@ -1,0 +1,237 @@
+"""All the runs of a sweep, and how far each has come."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+
+from mfjax.games import Simulator
+from mfjax.meanfield.check import check
+from mfjax.memory import require_memory
+from mfjax.runs.batch import Batch
+from mfjax.runs.description import Arrays, Stored, describe, holds_user_code
+from mfjax.runs.devices import fitted
+from mfjax.runs.program import Program, Shapes, size_of
+from mfjax.runs.results import Part, Runs, tidy
+from mfjax.runs.settings import axes_of, combinations, configs_of, seed_list
+from mfjax.solvers.base import Solver
+
+
+class Group:
+    """The settings that one compiled program serves."""
+
+    def __init__(self, settings: list[int], configs: list[Solver], seeds: int) -> None:
+        self.settings, self.program = settings, Program(configs[0])
+        self._columns = list(zip(*map(jax.tree.leaves, configs), strict=True))
+        copies = 1 if self.program.uses_seed else seeds
+        # Each [runs, copies]: the places in [settings of this group, seeds] that each distinct run fills.
+        self.members, self.seeds = np.divmod(np.arange(len(settings) * seeds).reshape(-1, copies), seeds)
+
+    def compile(self, widest: int | None) -> Batch:
+        """Only the leaves that differ between settings are vmapped."""
+        shared, varied = [], []
+        for column, like in zip(self._columns, self.program.begin.in_avals, strict=False):
+            same = all(leaf is column[0] or np.array_equal(leaf, column[0]) for leaf in column)
+            shared.append(np.asarray(column[0], like.dtype) if same else None)
+            varied.append(None if same else np.asarray(column, like.dtype))
+        build = functools.partial(Batch, self.program, shared, varied)
+        return fitted(build, self.program, len(self.members), widest)
+
+
+@dataclasses.dataclass(eq=False)
+class Cohort:
+    """Runs of one group that have taken the same number of steps. Arrays are [runs, ...]."""
+
+    group: int
+    runs: np.ndarray
+    step: int = 0
+    metrics: Arrays = dataclasses.field(default_factory=dict)
+    state: Arrays = dataclasses.field(default_factory=dict)
+
+    def add(self, rows: Arrays) -> None:
+        """Count the steps whose metrics are `rows` [runs, steps]."""
+        for name, values in rows.items():
+            self.metrics[name][:, self.step : self.step + values.shape[1]] = values
+        self.step += values.shape[1]
+
+    def split(self, size: int) -> list["Cohort"]:
+        def piece(start: int) -> Cohort:
+            runs, metrics, state = jax.tree.map(
+                lambda x: x[start : start + size], (self.runs, self.metrics, self.state)
+            )
+            return Cohort(self.group, runs, self.step, metrics, state)
+
+        return [piece(start) for start in range(0, len(self.runs), size)]
+
+
+class Experiment:
+    """Building one checks everything that can be checked without compiling the solver."""
+
+    def __init__(self, config: Solver, seeds: int | Iterable[int], grid: Mapping[str, Iterable]) -> None:
+        if not isinstance(config, Solver):
+            raise TypeError(f"sweep needs a solver's config, such as OMD(game), got {type(config).__name__}")
+        self.config, self.seeds, self.axes = config, seed_list(seeds), axes_of(config, grid)
+        self.settings, self.configs = combinations(self.axes), configs_of(config, self.axes)
+        for game in {
+            id(game): game for each in self.configs if (game := getattr(each, "game", None))
+        }.values():
+            if isinstance(game, Simulator):
+                check(game)
+        alike: dict[Any, list[int]] = {}
+        for setting, each in enumerate(self.configs):
+            leaves, structure = jax.tree.flatten(each)
+            alike.setdefault((structure, *map(jax.typeof, leaves)), []).append(setting)
+        self.groups = [
+            Group(some, [self.configs[i] for i in some], len(self.seeds)) for some in alike.values()
+        ]
+        for group in self.groups:
+            require_memory(group.program.footprint, "one run")
+        kept = sum(size_of(group.program.outcome) * group.members.size for group in self.groups)
+        if kept > (room := psutil.virtual_memory().total):
+            raise ValueError(
+                f"the results of all runs need {kept / 2**30:,.1f} GiB; the host has {room / 2**30:.1f} GiB"
+            )
+
+        self.results = {"steps": np.zeros((len(self.configs), len(self.seeds)), int)}
+        for number, group in enumerate(self.groups):
+            self.results |= _prefixed(
+                number, _blank(group.program.outcome, len(group.settings), len(self.seeds))
+            )
+        self.queue = [
+            Cohort(number, np.arange(len(group.members))) for number, group in enumerate(self.groups)
+        ]
+        """The unfinished runs, in the order of their turns."""
+
+    def identity(self) -> tuple[dict[str, Any], Arrays, list[str]]:
+        """What tells this experiment from others: a description, its arrays, and digests of users' code."""
+        inputs: Arrays = {}
+        description = {
+            "config": describe(self.config, inputs),
+            "grid": {
+                axis.name: {"field": axis.field, "values": describe(axis.values, inputs)}
+                for axis in self.axes
+            },
+            "seeds": self.seeds,
+            "precision": jax.dtypes.canonicalize_dtype(float).name,
+            "generator": jax.config.values["jax_default_prng_impl"],
+        }
+        code = [group.program.fingerprint() for group in self.groups] if holds_user_code(description) else []
+        return description, inputs, code
+
+    @property
+    def work(self) -> tuple[int, int]:
+        """The steps done, and the steps in all, summed over distinct runs."""
+        total = sum(len(group.members) * group.program.num_steps for group in self.groups)
+        return total - sum(
+            len(c.runs) * (self.groups[c.group].program.num_steps - c.step) for c in self.queue
+        ), total
+
+    def seat(self, cohort: Cohort, batch: Batch) -> None:
+        """Put `cohort` on the devices."""
+        group = self.groups[cohort.group]
+        batch.seat(group.members[cohort.runs, 0])
+        if cohort.step:
+            batch.resume(cohort.state)
+        else:
+            batch.begin(np.array(self.seeds)[group.seeds[cohort.runs, 0]])
+            cohort.metrics = _blank(group.program.metrics, len(cohort.runs))
+
+    def record(self, cohort: Cohort, batch: Batch) -> None:
+        """Take the progress of the seated `cohort` from the devices."""
+        group = self.groups[cohort.group]
+        if cohort.step < group.program.num_steps:
+            cohort.state = batch.state()
+        elif cohort in self.queue:
+            self.queue.remove(cohort)
+        members, seeds = group.members[cohort.runs], group.seeds[cohort.runs]
+        self.results["steps"][np.array(group.settings)[members], seeds] = cohort.step
+        for name, array in _prefixed(cohort.group, batch.outcome(cohort.metrics)).items():
+            self.results[name][members, seeds] = array[:, None]
+
+    def table(self, cohort: Cohort, start: int) -> Arrays:
+        """The rows of `cohort` from step `start` on, as in `Runs.columns`."""
+        group = self.groups[cohort.group]
+        run, copy, row = np.indices((len(cohort.runs), group.seeds.shape[1], cohort.step - start)).reshape(
+            3, -1
+        )
+        setting = np.array(group.settings)[group.members[cohort.runs[run], copy]]
+        seed = np.array(self.seeds)[group.seeds[cohort.runs[run], copy]]
+        metrics = {name: rows[run, start + row] for name, rows in cohort.metrics.items()}
+        return tidy(self.settings, setting, seed, start + row, metrics)
+
+    def runs(self) -> Runs:
+        trees = self._outcomes(self.results.__getitem__)
+        parts = [Part(group.settings, tree) for group, tree in zip(self.groups, trees, strict=True)]
+        first, steps = self.configs[0], self.results["steps"]
+        unit = "episode" if hasattr(first, "episodes") else "iteration"
+        return Runs(
+            self.settings, self.seeds, first.objective, first.maximise, unit, steps, parts, self.configs.copy
+        )
+
+    def described_outcomes(self) -> list[Any]:
+        return describe(self._outcomes(Stored), {})
+
+    def states(self) -> Arrays:
+        """What a resume needs beside `results`. It does not depend on the devices."""
+        arrays: Arrays = {}
+        for number, cohort in enumerate(cohort for cohort in self.queue if cohort.step):
+            place = {"group": np.array([cohort.group]), "runs": cohort.runs, "step": np.array([cohort.step])}
+            own = place | _prefixed("metrics", cohort.metrics) | _prefixed("state", cohort.state)
+            arrays |= _prefixed(f"cohort/{number}", own)
+        return arrays
+
+    def restore(self, arrays: Arrays) -> None:
+        """Continue from saved `results` and `states`."""
+        self.results = _matching(arrays, self.results)
+        started: list[Cohort] = []
+        while own := _under(f"cohort/{len(started)}", arrays):
+            program = self.groups[own["group"].item()].program
+            metrics = _matching(_under("metrics", own), program.metrics, leading=1)
+            state = _matching(_under("state", own), program.state, leading=1)
+            started.append(Cohort(own["group"].item(), own["runs"], own["step"].item(), metrics, state))
+        self.queue = []
+        for number, group in enumerate(self.groups):
+            steps = self.results["steps"][group.settings][group.members[:, 0], group.seeds[:, 0]]
+            waiting = steps < group.program.num_steps
+            for cohort in (cohort for cohort in started if cohort.group == number):
+                waiting[cohort.runs] = False
+                self.queue.append(cohort)
+            if waiting.any():
+                self.queue.append(Cohort(number, np.flatnonzero(waiting)))
+
+    def _outcomes(self, leaf: Any) -> list[dict[str, Any]]:
+        """For each group, its outcome with `leaf(name)` for each array of `results`."""
+        programs = enumerate(group.program for group in self.groups)
+        return [
+            each.outcome_structure.unflatten(map(leaf, _prefixed(i, each.outcome))) for i, each in programs
+        ]
+
+
+def _blank(shapes: Shapes, *leading: int) -> Arrays:
+    return {
+        name: np.full((*leading, *like.shape), np.nan if like.dtype.kind == "f" else 0, like.dtype)
+        for name, like in shapes.items()
+    }
+
+
+def _prefixed(prefix: int | str, named: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}/{name}": value for name, value in named.items()}
+
+
+def _under(prefix: str, arrays: Arrays) -> Arrays:
+    return {name[len(prefix) + 1 :]: array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
+
+
+def _matching(saved: Arrays, expected: Mapping[str, Any], leading: int = 0) -> Arrays:
+    """The `expected` arrays among `saved`, writable. Saved keys have one more axis."""
+    for name, like in expected.items():
+        if name not in saved or saved[name].shape[leading:][: like.ndim] != like.shape:
+            raise ValueError(
+                f"the saved runs have no {name} of shape {like.shape}, so another version wrote them: "
+                "`load` reads them, but only that version can continue them"
+            )
+    return {name: np.require(saved[name], requirements="W") for name in expected}
