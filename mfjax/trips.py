@@ -191,9 +191,7 @@ def _find_table(rows: list[list[str]], wanted: dict[str, Column | None]) -> tupl
             fields = [row[i] for i in positions[:4] if i < len(row)]
             if len(fields) == 4 and all(re.fullmatch(r"[-−+\d.,eE ]+", field) for field in fields):
                 return first, len(row), positions
-            if any(row) and (
-                len(fields) < 4 or any(fields) or sum(map(bool, row)) == 1
-            ):  # a title or a header
+            if len(fields) < 4 or any(fields) or sum(map(bool, row)) < 2:  # a title, a header or an empty row
                 first = number + 1
         return 0, len(widest), positions
     likeness = [(sum(bool(_matches(row, *column)) for column in wanted.items()), len(row)) for row in rows]
@@ -265,7 +263,8 @@ def _count(table: pd.DataFrame, size: int, box: np.ndarray | None, periods: int)
     drop("zero", (points == 0).any(axis=(0, 1)))
     drop("no_time", np.isnan(hours))
     if not keep.any():
-        raise ValueError(f"no usable rows among {len(table)}; dropped: {dropped}")
+        sample = f"; dropped: {dropped}; the first row has {table.iloc[0].tolist()}" if len(table) else ""
+        raise ValueError(f"no usable rows among {len(table)}{sample}")
     if box is None:
         box = _box_without_outliers(points[..., keep].reshape(2, -1))
     bounds = tuple(box.ravel().tolist())

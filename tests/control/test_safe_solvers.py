@@ -101,12 +101,16 @@ def runs():
 
 def test_the_learner_improves_and_never_violates(runs):
     metrics = {name: values[:4] for name, values in runs.metrics.items()}
-    np.testing.assert_allclose(metrics["reward"][:, 0], 0, atol=1e-5)  # standing still
     assert metrics["reward"][:, -1].min() > 3
     assert metrics["slack"].min() >= 0
     assert metrics["coverage"].mean() >= 0.95
     shares = (runs.flow[:4, 0, 1:] @ CENTRE).max(axis=1)
     np.testing.assert_allclose([0.4, 0.4, 0.4, 0.3] - shares, metrics["slack"][:, -1], atol=1e-6)
+
+
+def test_the_first_episode_stands_still_whatever_the_margin(runs):
+    np.testing.assert_allclose(runs.metrics["reward"][:, 0], 0, atol=1e-5)
+    np.testing.assert_allclose(runs.metrics["slack"][:, 0], [0.2, 0.2, 0.2, 0.1, 0.2, 0.2], atol=1e-6)
 
 
 def test_the_margin_is_what_keeps_it_safe(runs):
@@ -141,6 +145,7 @@ def test_planning_never_reads_the_true_drift():
 def test_without_a_constraint_the_learner_crowds_the_district():
     result = train(LEARNER.replace(constraint=None), KEY)
     assert (result.flow[0] @ CENTRE).max() > 0.5
+    assert result.metrics["reward"][0] == pytest.approx(0, abs=1e-5)
     assert all(np.isfinite(values).all() for values in result.metrics.values())
 
 
@@ -161,6 +166,19 @@ def test_the_episode_loop_keeps_float64_on_vehicles(float64, model):
     config = SafeUCRL(Vehicles(synthetic_city(4)), MinEntropy(0.5), model=model, episodes=3)
     result = jax.eval_shape(train, config, KEY)
     assert {leaf.dtype.name for leaf in jax.tree.leaves(result)} == {"float64", "bool"}
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: LEARNER.replace(beta=x),
+        lambda x: LEARNER.replace(constraint=[MinEntropy(x)]),
+        lambda x: LEARNER.replace(constraint=lambda mu: x - mu),
+        lambda x: LEARNER.replace(game=CROWDED.replace(noise=x)),
+    ],
+)
+def test_a_config_can_be_built_from_traced_values(build):
+    jax.eval_shape(jax.jit(jax.vmap(lambda x: build(x).on_device().init(KEY))), jnp.full(2, 0.5))
 
 
 def test_the_barrier_is_a_logarithm_that_keeps_pulling_when_infeasible():

@@ -1,6 +1,7 @@
 """What both safe solvers share: the policy, the barrier objective and the acceptance test."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
@@ -12,7 +13,7 @@ from flax import struct
 from jax import Array
 
 from mfjax.config import count, is_traced, real, static
-from mfjax.control.constraints import as_constraint
+from mfjax.control.constraints import Constraint, as_constraint
 from mfjax.control.environment import Environment
 from mfjax.control.rollout import Controller, Rollout, propagate
 from mfjax.solvers.base import Metrics, Result, Solver
@@ -20,7 +21,7 @@ from mfjax.solvers.safe.policy import PolicyNetwork
 
 _HEADROOM = 1.2
 """The planner keeps this many margins clear, so that its iterates pass a test made with other draws."""
-_ADAM = optax.chain(optax.zero_nans(), optax.normalize_by_update_norm(), optax.scale_by_adam(b2=0.99))
+_ADAM = optax.chain(optax.normalize_by_update_norm(), optax.zero_nans(), optax.scale_by_adam(b2=0.99))
 """Normalised, because the gradient of an infeasible iterate is huge and would stall Adam for long after."""
 
 
@@ -65,6 +66,8 @@ class PlanState(struct.PyTreeNode):
 
 
 State = TypeVar("State", bound=PlanState)
+AgentPolicy = Callable[[Array, Array, Array], Array]
+"""(t, s [D], μ [S]) ↦ a [A]."""
 Forecaster = Callable[[Policy, Array], Forecast]
 """(policy, key) ↦ its forecast."""
 
@@ -84,8 +87,8 @@ class SafeSolver(Solver[State], abc.ABC):
     game: Environment
     constraint: Any = None
     """A function h(μ) that must stay ≥ 0 at t = 1..T, such as `MinEntropy(0.9)`, or a list of them."""
-    safe_policy: Callable[[Array, Array, Array], Array] | None = static(default=None)
-    """(t, s [D], μ [S]) ↦ a [A]: a policy known to keep the constraint. By default, standing still."""
+    safe_policy: AgentPolicy | None = static(default=None)
+    """A policy known to keep the constraint. By default, standing still."""
     widths: tuple[int, ...] = static(default=(32,))
     """The policy network's hidden layers."""
     updates: int = count(default=10)
@@ -122,7 +125,7 @@ class SafeSolver(Solver[State], abc.ABC):
             # An output of 0 plays the safe policy, and ±1 the limits.
             actions = change * limit
             if self.safe_policy is not None:
-                actions += (1 - jnp.abs(change)) * self._safe_actions(t, mu)
+                actions += (1 - jnp.abs(change)) * _safe_actions(self.game, self.safe_policy, t, mu)
             return jnp.concatenate([actions, eta], axis=1) if hallucinate else actions
 
         return act
@@ -134,7 +137,7 @@ class SafeSolver(Solver[State], abc.ABC):
 
     def start(self, key: Array) -> PlanState:
         """The safe policy, which is the network with zero weights, and the first iterate."""
-        safe = self.outcome(propagate(self.game, self._safe_actions))
+        safe = self.outcome(_safe_rollout(self.game, self.safe_policy))
         unit = jnp.maximum(jnp.abs(safe.slack).mean(axis=0), 1e-6)
         # The search starts slightly off the safe policy, where a drift such as a·|a| has no gradient.
         weights = self._network.init(key, 0, self.game.start(), unit)
@@ -151,6 +154,7 @@ class SafeSolver(Solver[State], abc.ABC):
             running = jax.lax.stop_gradient(0.9 * search.squared_margin + 0.1 * forecast.squared_margin)
             squared = running + (forecast.squared_margin - jax.lax.stop_gradient(forecast.squared_margin))
             room = (forecast.slack - _HEADROOM * jnp.sqrt(squared + 1e-20)) / search.policy.unit
+            # Weighted by the gain, and in each slack's own unit, the barrier is free of the problem's scales.
             gain = jax.lax.stop_gradient(jnp.maximum(forecast.reward - search.safe_reward, 0))
             weight = share * gain / self.game.horizon
             return forecast.reward + weight * log_barrier(room, knee=0.3 * share).sum(), running
@@ -178,9 +182,8 @@ class SafeSolver(Solver[State], abc.ABC):
         """The best policy that `examiner` accepts, or else the last accepted one, with its forecast.
 
         The candidates are that last policy and the iterate after each of `rounds` rounds of updates.
-        Unless `ready`, no update is made.
+        Unless `ready`, there is no update and the last policy stays.
         """
-
         update_key, test_key = jax.random.split(key)
 
         def update(count: Array, search: Search) -> Search:
@@ -195,7 +198,7 @@ class SafeSolver(Solver[State], abc.ABC):
         policies = jax.tree.map(lambda last, new: jnp.concatenate([last[None], new]), state.policy, iterates)
         forecasts = jax.lax.map(lambda policy: examiner(policy, test_key), policies)
         # The last policy has already run, so it competes on reward unless the model now expects it to fail.
-        eligible = jax.vmap(self._accepts)(forecasts).at[0].set(forecasts.slack[0].min() >= 0)
+        eligible = (ready & jax.vmap(self._accepts)(forecasts)).at[0].set(forecasts.slack[0].min() >= 0)
         best = jnp.argmax(jnp.where(eligible, forecasts.reward, -jnp.inf))  # 0 if none is eligible
         policy, forecast = jax.tree.map(lambda leaf: leaf[best], (policies, forecasts))
         return state.replace(policy=policy, search=search), forecast
@@ -217,10 +220,8 @@ class SafeSolver(Solver[State], abc.ABC):
 
     @property
     def _network(self) -> PolicyNetwork:
-        game = self.game
-        return PolicyNetwork(
-            game.grid, game.horizon, self.widths, len(game.action_limit) + game.grid.dimensions
-        )
+        outputs = len(self.game.action_limit) + self.game.grid.dimensions
+        return PolicyNetwork(self.game.grid, self.game.horizon, self.widths, outputs)
 
     def _h(self, mu: Array) -> Array:
         """[C]. No constraint is the constraint h = 0, which always holds."""
@@ -229,25 +230,19 @@ class SafeSolver(Solver[State], abc.ABC):
     def _accepts(self, forecast: Forecast) -> Array:
         return (forecast.clearance >= 0) & jnp.isfinite(forecast.reward)
 
-    def _safe_actions(self, t: Array, mu: Array) -> Array:
-        limit = self.game.action_limit
-        if self.safe_policy is None:
-            return jnp.zeros((len(mu), len(limit)))
-        actions = jax.vmap(self.safe_policy, (None, 0, None))(t, jnp.asarray(self.game.grid.centres), mu)
-        message = f"safe_policy(t, s, mu) must return [{len(limit)}], got {actions.shape[1:]}"
-        self.require(actions.size == len(mu) * len(limit), message)
-        return actions.reshape(len(mu), -1).clip(-limit, limit)
-
     def _refuse_unsafe_start(self) -> None:
-        if is_traced(self.game, self.constraint):
-            return
         try:
-            self._require_scalars()
+            self.game._require_scalars()
+            self.constraint._require_scalars()
         except ValueError:  # A batch of settings for `vmap`, which has no one rollout.
             return
+        if is_traced(self.game, self.constraint):
+            return
         with jax.ensure_compile_time_eval():
-            slack = np.asarray(_safe_slack(self))
-        for t, least in enumerate(slack):
+            slack = _safe_slack(self.game, self.constraint, self.safe_policy)
+        if is_traced(slack):  # A plain function may close over a traced level.
+            return
+        for t, least in enumerate(np.asarray(slack)):
             culprit = "standing still" if self.safe_policy is None else "safe_policy"
             advice = "loosen the constraint" + (" or pass a safe_policy that keeps it" if t else "")
             self.require(
@@ -257,7 +252,22 @@ class SafeSolver(Solver[State], abc.ABC):
             )
 
 
-@jax.jit
-def _safe_slack(config: SafeSolver) -> Array:
+def _safe_actions(game: Environment, safe_policy: AgentPolicy | None, t: Array, mu: Array) -> Array:
+    """[S, A]."""
+    limit = game.action_limit
+    if safe_policy is None:
+        return jnp.zeros((len(mu), len(limit)))
+    actions = jax.vmap(safe_policy, (None, 0, None))(t, jnp.asarray(game.grid.centres), mu)
+    if actions.size != len(mu) * len(limit):
+        raise ValueError(f"safe_policy(t, s, mu) must return [{len(limit)}], got {actions.shape[1:]}")
+    return actions.reshape(len(mu), -1).clip(-limit, limit)
+
+
+def _safe_rollout(game: Environment, safe_policy: AgentPolicy | None) -> Rollout:
+    return propagate(game, functools.partial(_safe_actions, game, safe_policy))
+
+
+@functools.partial(jax.jit, static_argnames="safe_policy")
+def _safe_slack(game: Environment, constraint: Constraint, safe_policy: AgentPolicy | None) -> Array:
     """[T + 1]: the least h(μ_t) under the safe policy."""
-    return jax.vmap(config._h)(propagate(config.game, config._safe_actions).flow).min(axis=1)
+    return jax.vmap(lambda mu: constraint(mu).min())(_safe_rollout(game, safe_policy).flow)

@@ -91,22 +91,15 @@ class BayesianRegression(Model):
                 moves = jax.tree.map(lambda leaf: leaf[episode], data)
                 return optax.tree.add(total, self._statistics(game, moves, belief.mean, attempt > 0))
 
-            zero = optax.tree.zeros_like(
-                _Statistics(belief.root, belief.mean, belief.variance, belief.variance)
+            shapes = _Statistics(belief.root, belief.mean, belief.variance, belief.variance)
+            gram, moment, squared_error, seen = jax.lax.fori_loop(
+                0, episodes, add, optax.tree.zeros_like(shapes)
             )
-            total = jax.lax.fori_loop(0, episodes, add, zero)
             # What the features cannot explain counts as noise, and so widens the posterior.
-            variance = jnp.maximum(
-                game.step_noise**2, total.squared_error / jnp.maximum(total.observations, 1)
-            )
+            variance = jnp.maximum(game.step_noise**2, squared_error / jnp.maximum(seen, 1))
             variance = jnp.where(attempt > 0, variance, belief.variance)
-            mean, root, scales = _regress(
-                total.gram / variance,
-                total.moment / variance,
-                belief.scales,
-                self._typical(game, prior, belief.scales),
-                prior,
-            )
+            typical = self._typical(game, prior, belief.scales)
+            mean, root, scales = _regress(gram / variance, moment / variance, belief.scales, typical, prior)
             return Posterior(mean, root, belief.panel, scales, variance)
 
         attempts = 3 if game.grid.periodic else 8  # Walls make the likelihood nonlinear.
@@ -116,9 +109,8 @@ class BayesianRegression(Model):
     def predictor(self, game: Environment, belief: Posterior) -> Predictor:
         def predict(mu: Array, actions: Array) -> tuple[Array, Array]:
             deviations = self.displacements(game, belief.panel, *jax.lax.stop_gradient((mu, actions)))
-            return self.displacements(game, belief.mean, mu, actions), jnp.sqrt(
-                jnp.mean(deviations**2, axis=0)
-            )
+            mean = self.displacements(game, belief.mean, mu, actions)
+            return mean, jnp.sqrt(jnp.mean(deviations**2, axis=0))
 
         return predict
 
@@ -197,7 +189,11 @@ class BayesianRegression(Model):
 def _regress(
     gram: Array, moment: Array, scales: Array, typical: Array, prior: _Prior
 ) -> tuple[Array, Array, Array]:
-    """The posterior's mean and root at these `scales`, and better scales by MacKay's update."""
+    """The posterior's mean and root at these `scales`, and better scales by MacKay's update.
+
+    For a group with γ well-determined weights m, under a half-Cauchy prior of median τ₀, the scale's fixed
+    point is τ² = (|m|² + τ²) / (γ + 2τ² / (τ² + τ₀²)). With no data that is τ₀.
+    """
     deviation = scales @ prior.groups * prior.decay
     identity = jnp.broadcast_to(jnp.eye(len(deviation)), gram.shape)
     precision = identity + gram * deviation * deviation[:, None]

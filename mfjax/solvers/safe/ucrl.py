@@ -76,7 +76,9 @@ class SafeUCRL(SafeSolver[LearnerState]):
         plan_key, execute_key, fit_key = jax.random.split(jax.random.fold_in(state.key, index), 3)
         forecaster = functools.partial(self.forecast, belief=state.belief, draws=self.planning_draws)
         examiner = functools.partial(self.forecast, belief=state.belief, draws=self.test_draws)
-        planned, forecast = self.plan(state, forecaster, examiner, plan_key, index, self.rounds, index > 0)
+        planned, forecast = self.plan(
+            state, forecaster, examiner, plan_key, index, self.rounds, ready=index > 0
+        )
 
         rollout, episode = self._execute(planned.policy, execute_key)
         data = jax.tree.map(lambda old, new: old.at[index].set(new), state.data, episode)
