@@ -1,6 +1,6 @@
 """Mean-field games and safe mean-field control in pure JAX."""
 
-from mfjax.runs.train import train
-from mfjax.solvers.base import Result
+import lazy_loader
 
-__all__ = ["Result", "train"]
+# The public names are listed in `__init__.pyi` and load on first use, so that `mfjax --help` needs no JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

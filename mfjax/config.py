@@ -63,14 +63,14 @@ def real(
     return _field(default, "real", f"a finite number {' and '.join(limits)}".strip(), clean)
 
 
-def array(*, default: Any = MISSING) -> Any:
+def array(*, default: Any = MISSING, kw_only: bool = False) -> Any:
     """An array of finite real numbers. A leaf."""
 
     def clean(value: Any) -> Any:
         values = _floats(value)
         return values if values is None or is_traced(values) or np.isfinite(values).all() else None
 
-    return _field(default, "array", "an array of finite numbers", clean)
+    return _field(default, "array", "an array of finite numbers", clean, kw_only)
 
 
 def count(*, default: Any = MISSING, low: int = 1, kw_only: bool = False) -> Any:
@@ -97,6 +97,16 @@ def flag(*, default: bool) -> Any:
     return choice(False, True, default=default)
 
 
+def pairs(*, default: Any = MISSING) -> Any:
+    """A list of pairs, such as cells (x, y) or links (from, to). Static."""
+
+    def clean(value: Any) -> tuple | None:
+        table = np.array(value, object)
+        return tuple(map(tuple, table.tolist())) if table.shape[1:] == (2,) or table.shape == (0,) else None
+
+    return _field(default, "static", "a list of pairs", clean)
+
+
 def static(*, default: Any = MISSING) -> Any:
     """Any other hashable value that is part of the compiled program, such as a network."""
     return dataclasses.field(default=default, metadata={"kind": "static"})
@@ -107,10 +117,10 @@ def is_static(field: dataclasses.Field) -> bool:
     return field.metadata.get("kind") == "static"
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(real, array, count, choice, flag, static))
+@dataclass_transform(frozen_default=True, field_specifiers=(real, array, count, choice, flag, pairs, static))
 @dataclasses.dataclass(frozen=True, eq=False)
 class Config:
-    """Declare fields with `real`, `array`, `count`, `choice`, `flag` or `static`; a bare one is a subtree.
+    """Declare fields with `real`, `array`, `count`, `choice`, `static` and the like; a bare one is a subtree.
 
     A field whose default is None also accepts None.
     """

@@ -1,16 +1,30 @@
 """Games: pure functions and data, one file a game. A game knows no solver."""
 
 from mfjax.games.base import Game, MeanField
+from mfjax.games.beach_bar import BeachBar
+from mfjax.games.building_evacuation import BuildingEvacuation
 from mfjax.games.chasing import Chasing
 from mfjax.games.congestion import Congestion
+from mfjax.games.continuous_linear_quadratic import ContinuousLinearQuadratic
 from mfjax.games.crowd_1d import Crowd1D
+from mfjax.games.crowd_2d import Crowd2D
+from mfjax.games.crowd_avoidance import CrowdAvoidance
+from mfjax.games.crowd_motion import CrowdMotion
+from mfjax.games.equilibrium_price import EquilibriumPrice
+from mfjax.games.flocking import Flocking
 from mfjax.games.four_rooms import FourRooms
+from mfjax.games.garnet import Garnet
 from mfjax.games.grid import GridGame
-from mfjax.games.linear_quadratic import LinearQuadratic
+from mfjax.games.linear_quadratic import LinearQuadratic, LinearQuadraticMFGLib
 from mfjax.games.maze import generate_maze
+from mfjax.games.normal_form import LeftRight, NormalForm, RockPaperScissors
+from mfjax.games.periodic_aversion import PeriodicAversion
+from mfjax.games.random_linear import RandomLinear
+from mfjax.games.routing import Routing
 from mfjax.games.simulator import Simulator
 from mfjax.games.sis import SIS
 from mfjax.games.tabular import tabular_game
+from mfjax.games.treasure_hunting import TreasureHunting
 
 GAMES: dict[str, type[Simulator]] = {
     "sis": SIS,
@@ -19,6 +33,23 @@ GAMES: dict[str, type[Simulator]] = {
     "congestion": Congestion,
     "chasing": Chasing,
     "crowd_1d": Crowd1D,
+    "crowd_2d": Crowd2D,
+    "crowd_avoidance": CrowdAvoidance,
+    "periodic_aversion": PeriodicAversion,
+    "garnet": Garnet,
+    "routing": Routing,
+    "normal_form": NormalForm,
+    "left_right": LeftRight,
+    "rock_paper_scissors": RockPaperScissors,
+    "beach_bar": BeachBar,
+    "building_evacuation": BuildingEvacuation,
+    "treasure_hunting": TreasureHunting,
+    "equilibrium_price": EquilibriumPrice,
+    "crowd_motion": CrowdMotion,
+    "random_linear": RandomLinear,
+    "linear_quadratic_mfglib": LinearQuadraticMFGLib,
+    "continuous_linear_quadratic": ContinuousLinearQuadratic,
+    "flocking": Flocking,
 }
 
 __all__ = ["GAMES", "Game", "GridGame", "MeanField", "Simulator", "generate_maze", "tabular_game"]

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mfjax.config import is_traced
+from mfjax.config import array, is_traced
 from mfjax.games.kernels import TOLERANCE, Kernel, Sparse
 from mfjax.games.simulator import Simulator
+from mfjax.memory import require_memory
 
 
 class MeanField(NamedTuple):
@@ -93,6 +94,18 @@ class Game(Simulator):
         joint = counts.reshape(-1, self.num_states, self.num_actions) / states.shape[1]
         return MeanField(joint.sum(-1), joint)
 
+    def require_memory(self) -> None:
+        """Raise unless the fewest tables that any exact computation needs can fit."""
+        entries = self.horizon * self.num_populations * self.num_actions * self.num_states
+        size = f"{type(self).__name__} with {self.num_states:,} states and horizon {self.horizon:,}"
+        require_memory(3 * entries * jnp.result_type(float).itemsize, size)
+
+    def require_shape(self, name: str, *shapes: tuple[int, ...]) -> None:
+        """Raise unless the optional array parameter `name` has one of these shapes."""
+        if (value := getattr(self, name)) is not None:
+            wanted = " or ".join(map(str, shapes))
+            self.require(np.shape(value) in shapes, f"{name} must have shape {wanted}, got {np.shape(value)}")
+
     def require_distribution(self, name: str, masses: Any, shape: tuple[int, ...]) -> None:
         """Raise unless `masses` has this shape and is a distribution along its last axis."""
         self.require(np.shape(masses) == shape, f"{name} must have shape {shape}, got {np.shape(masses)}")
@@ -102,6 +115,25 @@ class Game(Simulator):
             self.require(
                 valid, f"{name} must be >= 0 and sum to 1; its least is {lowest:g}, its sum {totals}"
             )
+
+
+class FreeStart(Game):
+    """A game of one population whose initial distribution is a parameter."""
+
+    initial: Array | None = array(default=None)
+    """[S]. Uniform by default."""
+
+    def validate(self) -> None:
+        if self.initial is not None:
+            self.require_distribution("initial", self.initial, (self.num_states,))
+
+    def initial_distribution(self) -> Array:
+        return super().initial_distribution() if self.initial is None else jnp.asarray(self.initial)[None]
+
+
+def given_or(given: Any, default: Any) -> Array:
+    """An optional array parameter, or its default."""
+    return jnp.asarray(default if given is None else given)
 
 
 def draw(key: Array, probabilities: Array) -> Array:

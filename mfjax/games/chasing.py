@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from mfjax.config import array, count, flag, real
-from mfjax.games.base import MeanField, surprisal
+from mfjax.games.base import MeanField, given_or, surprisal
 from mfjax.games.grid import STAY, GridGame, Moves
 
 
@@ -35,9 +35,7 @@ class Chasing(GridGame):
 
     def validate(self) -> None:
         populations = self.num_populations
-        if self.interaction is not None:
-            shape = np.shape(self.interaction)
-            self.require(shape == (populations,) * 2, f"interaction must have shape [P, P], got {shape}")
+        self.require_shape("interaction", (populations, populations))
         if self.initial is None:
             self.require(populations <= 4, f"{populations} populations need `initial`: there are 4 corners")
         else:
@@ -68,6 +66,6 @@ class Chasing(GridGame):
     def reward(self, t: Array, population: Array, state: Array, action: Array, field: MeanField) -> Array:
         same = np.eye(self.num_populations)
         cycle = np.roll(same, -1, 1) - np.roll(same, 1, 1)
-        interaction = jnp.asarray(cycle if self.interaction is None else self.interaction)
+        interaction = given_or(self.interaction, cycle)
         here = field.mu[:, state]
         return self.aversion * surprisal(here[population]) + jnp.sum(interaction[population] * here)

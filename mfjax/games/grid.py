@@ -1,7 +1,7 @@
 """What games on a grid share: a move, then a random slip, applied as shifts of the whole grid."""
 
 import abc
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,11 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from mfjax.config import real
+from mfjax.config import is_traced, real
 from mfjax.games.base import Game, MeanField, ramps_and_bumps
 from mfjax.numerics import total
 
-Moves = tuple[tuple[int, int], ...]
+Moves = Cells = tuple[tuple[int, int], ...]
 STAY = (0, 0)
 
 
@@ -119,6 +119,20 @@ class GridGame(Game):
         """[moves]: stay with probability 1 − noise, or else make any other move."""
         return jnp.where(np.any(self.moves, 1), noise / (len(self.moves) - 1), 1 - noise)
 
+    def marked(self, cells: Cells) -> np.ndarray:
+        """[height, width]: true at each (x, y) of `cells`."""
+        marks = np.zeros(self.layout, bool)
+        for x, y in cells:
+            self.require(0 <= x < self.layout[1] and 0 <= y < self.layout[0], f"cell {x, y} is off the grid")
+            marks[y, x] = True
+        return marks
+
+    def require_start(self, initial: Any, shape: tuple[int, ...]) -> None:
+        """Raise unless `initial` is a distribution of this shape over the free cells."""
+        self.require_distribution("initial", initial, shape)
+        if not is_traced(initial):
+            self.require(not np.any(initial * self.walls().ravel()), "initial puts mass on a wall")
+
     def targets(self) -> np.ndarray:
         """[moves, S]: the cell that each move ends in."""
         height, width = self.layout
@@ -166,3 +180,22 @@ class WalledGame(GridGame):
 
     def slips(self, passable: Array) -> Array:
         return self.noise * passable / passable.sum() + (1 - self.noise) * ~np.any(self.moves, 1)
+
+
+class ClippedGame(GridGame):
+    """A grid game whose move and slip add up before the edge stops them, which no stencil can express."""
+
+    noise: float = real(default=0.5, low=0, high=1)
+    """The probability of a random step."""
+
+    kernel = Game.kernel  # type: ignore[assignment]
+
+    def slips(self, passable: Array) -> Array:
+        return self.lazy_slips(self.noise)
+
+    def outcomes(
+        self, t: Array, population: Array, state: Array, action: Array, field: MeanField
+    ) -> tuple[Array, Array]:
+        moves, (height, width) = jnp.array(self.moves), self.layout
+        x, y = jnp.clip(self.position(state) + moves[action] + moves, 0, jnp.array([width, height]) - 1).T
+        return x + width * y, self.lazy_slips(self.noise)

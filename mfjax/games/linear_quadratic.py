@@ -1,10 +1,11 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr
 
-from mfjax.config import Config, array, count, real
-from mfjax.games.base import Game, MeanField, ramps_and_bumps
+from mfjax.config import Config, count, real
+from mfjax.games.base import FreeStart, MeanField, ramps_and_bumps
 
 
 class QuadraticCosts(Config):
@@ -33,7 +34,7 @@ class QuadraticCosts(Config):
         return -self.terminal_cost * gap**2 / 2
 
 
-class LinearQuadratic(QuadraticCosts, Game):
+class LinearQuadratic(QuadraticCosts, FreeStart):
     """Agents on a line pay to move, and pay for being away from the mean m_t.
 
     x' = x + (a + K (m_t − x)) Δ + σ √Δ ξ, rounded and stopped at the ends, where ξ is a standard normal
@@ -46,12 +47,6 @@ class LinearQuadratic(QuadraticCosts, Game):
     """The number of positions."""
     max_action: int = count(default=3)
     """Action i is the control a = i − max_action."""
-    initial: Array | None = array(default=None)
-    """[S]. Uniform by default."""
-
-    def validate(self) -> None:
-        if self.initial is not None:
-            self.require_distribution("initial", self.initial, (self.size,))
 
     @property
     def num_states(self) -> int:
@@ -60,9 +55,6 @@ class LinearQuadratic(QuadraticCosts, Game):
     @property
     def num_actions(self) -> int:
         return 2 * self.max_action + 1
-
-    def initial_distribution(self) -> Array:
-        return super().initial_distribution() if self.initial is None else jnp.asarray(self.initial)[None]
 
     def observe(self, state: Array) -> Array:
         return ramps_and_bumps(state, self.size)
@@ -80,10 +72,39 @@ class LinearQuadratic(QuadraticCosts, Game):
     ) -> tuple[Array, Array]:
         shocks, probabilities = self.noise()
         position = state + self.drift(action - self.max_action, self.gap(state, field)) + shocks
-        return jnp.clip(jnp.round(position), 0, self.size - 1).astype(int), probabilities
+        return jnp.clip(self.nearest(position), 0, self.size - 1).astype(int), probabilities
+
+    def nearest(self, position: Array) -> Array:
+        """The nearest state. Halves go to even, and a position within rounding error of a half is one."""
+        resolution = 2 ** (jnp.finfo(position.dtype).nmant // 2 + 2)
+        return jnp.round(jnp.round(position * resolution) / resolution)
 
     def reward(self, t: Array, population: Array, state: Array, action: Array, field: MeanField) -> Array:
         return self.running_reward(action - self.max_action, self.gap(state, field))
 
     def terminal_reward(self, population: Array, state: Array, field: MeanField) -> Array:
         return self.final_reward(self.gap(state, field))
+
+
+class LinearQuadraticMFGLib(LinearQuadratic):
+    """MFGLib's small linear-quadratic game, whose drift pulls towards the mean.
+
+    As `linear_quadratic`, on positions centred at 0, but the noise is σ² j √Δ with probability
+    ∝ exp(−(σj)²/2) for j = −3..3. Its horizon is MFGLib's T, as the last reward is terminal.
+
+    Source: MFGLib's `linear_quadratic`.
+    """
+
+    horizon: int = count(default=3)
+    size: int = count(default=11)
+    max_action: int = count(default=2)
+    dt: float = real(default=0.1, above=0)
+    volatility: float = real(default=3.0, low=0)
+    mean_reversion: float = real(default=1.0)
+
+    def noise(self) -> tuple[Array, Array]:
+        steps = self.volatility * jnp.arange(-3, 4)
+        return self.volatility * steps * jnp.sqrt(self.dt), jax.nn.softmax(-(steps**2) / 2)
+
+    def nearest(self, position: Array) -> Array:
+        return super().nearest(position - self.size // 2) + self.size // 2

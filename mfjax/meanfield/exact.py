@@ -80,12 +80,18 @@ def optimal_q(game: Game, flow: Array, policy: Array) -> Array:
     return backward(game, flow, policy, lambda q, _: largest(mask(q, legal), -2))
 
 
-def regret(game: Game, flow: Array, policy: Array, best_q: Array) -> Array:
-    """Exploitability, Σ_i Σ_x μ^i_0(x) (V*_0 − V^π_0)(x), given the policy's own flow and Q*.
+def value(game: Game, flow: Array, policy: Array) -> Array:
+    """[P]: Σ_x μ_0(x) V^π_0(x)."""
+    return jnp.sum(flow[0][:, None] * policy[0] * policy_q(game, flow, policy)[0], (1, 2))
+
+
+def exploitability(game: Game, flow: Array, policy: Array) -> Array:
+    """Σ_i Σ_x μ^i_0(x) (V*_0 − V^π_0)(x), given the policy's own flow.
 
     By the performance difference lemma it equals Σ_t γ^t E[V*_t(x) − Q*_t(x, a)]. No term of that is
     negative, so rounding cannot make it so.
     """
+    best_q = optimal_q(game, flow, policy)
     best = largest(mask(best_q, game.legal_table()), -2)
     losses = flow[:-1] * total(policy * (best[:, :, None] - best_q), -2)
     return jnp.sum(game.discount ** jnp.arange(game.horizon) * losses.sum((1, 2)))

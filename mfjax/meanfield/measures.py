@@ -1,7 +1,6 @@
 """What a user can ask about a policy in an enumerable game."""
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -28,8 +27,7 @@ def value(game: Game, policy: Policy | ArrayLike) -> Array:
 @jax.jit
 def _exploitability(game: Game, table: Array) -> Array:
     policy = to_internal(table)
-    mu = exact.forward(game, policy)
-    return exact.regret(game, mu, policy, exact.optimal_q(game, mu, policy))
+    return exact.exploitability(game, exact.forward(game, policy), policy)
 
 
 @jax.jit
@@ -40,5 +38,4 @@ def _flow(game: Game, table: Array) -> Array:
 @jax.jit
 def _value(game: Game, table: Array) -> Array:
     policy = to_internal(table)
-    mu = exact.forward(game, policy)
-    return jnp.sum(mu[0][:, None] * policy[0] * exact.policy_q(game, mu, policy)[0], (1, 2))
+    return exact.value(game, exact.forward(game, policy), policy)

@@ -24,6 +24,19 @@ class Policy(struct.PyTreeNode, abc.ABC):
         """[A]: π_t(· | state)."""
 
 
+class TablePolicy(Policy):
+    table: Array
+    """[P, T, S, A]."""
+
+    def probabilities(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
+        return self.table[population, t, state]
+
+
+def as_policy(game: Any, policy: Policy | ArrayLike) -> Policy:
+    """`policy` as a function, whichever form it has."""
+    return policy if isinstance(policy, Policy) else TablePolicy(tabulate(game, policy))
+
+
 def to_public(policy: Array) -> Array:
     """[T, P, A, S] → [P, T, S, A], or back."""
     return policy.transpose(1, 0, 3, 2)

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.games import Simulator
+from mfjax.games import MeanField, Simulator
 from mfjax.games.base import draw
+from mfjax.meanfield.policies import Policy
 
 Behaviour = Callable[[Array, Array, Any], tuple[Array, Any]]
 """(t, population, state) → the probabilities of the actions [A], and anything else worth recording."""
@@ -27,6 +28,16 @@ class Episodes(NamedTuple):
     """[T, P, N, ...]: what the behaviour recorded."""
     fields: Any
     """[T + 1, ...]: the crowd that the agents saw."""
+
+
+def follow(game: Simulator, policy: Policy) -> Behaviour:
+    """Act by `policy` and record nothing more."""
+    return lambda *situation: (policy.probabilities(game, *situation), None)
+
+
+def public_flow(fields: Any) -> Any:
+    """The distribution [P, T + 1, S] where there is one, or else a simulator's statistics as they are."""
+    return fields.mu.swapaxes(0, 1) if isinstance(fields, MeanField) else fields
 
 
 def over_crowd(rule: Callable, *arrays: Any) -> Any:

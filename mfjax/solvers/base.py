@@ -24,6 +24,11 @@ class Result(struct.PyTreeNode):
     actions: Array | None = None
     """[T, cells, action dimensions]: the final policy along its flow. Control solvers only."""
 
+    @property
+    def converged(self) -> Array:
+        """Whether a solver that has a tolerance, such as that of `solve`, reached it."""
+        return self.metrics["converged"][..., -1]
+
 
 class Solver(Config, abc.ABC, Generic[State]):
     """A config with three pure functions. The state is a declared pytree that holds all a resume needs."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mfjax.config import count
-from mfjax.games import Simulator
+from mfjax.games import Game, Simulator
 from mfjax.solvers.base import Metrics, Solver, State
 
 
@@ -22,14 +22,17 @@ class GameSolver(Solver[State]):
     game: Simulator
     iterations: int = count(default=100, low=0)
     """The number of policy updates."""
-    eval_every: int = count(default=1, kw_only=True)
-    """Iterations between evaluations. The last iteration is always evaluated."""
+    eval_every: int | None = count(default=None, kw_only=True)
+    """Iterations between evaluations; the last is always evaluated. By default 1, or a quarter of the run
+    for a simulator, where an evaluation trains a best response."""
 
     def validate(self) -> None:
         valid = isinstance(self.game, Simulator)
         self.require(
             valid, "game must be a mean-field game such as make('four_rooms'), got {!r:.60}", self.game
         )
+        if isinstance(self.game, Game):
+            self.game.require_memory()
 
     @abc.abstractmethod
     def update(self, state: State, iteration: Array) -> State:
@@ -40,14 +43,20 @@ class GameSolver(Solver[State]):
         """Score the current policy."""
 
     @property
+    def interval(self) -> int:
+        return self.eval_every or (
+            1 if isinstance(self.game, Game) else max(1, math.ceil(self.iterations / 4))
+        )
+
+    @property
     def num_steps(self) -> int:
-        return math.ceil(self.iterations / self.eval_every) + 1
+        return math.ceil(self.iterations / self.interval) + 1
 
     def step(self, state: State, index: Array) -> tuple[State, Metrics]:
         def iterate(state: State, k: Array) -> tuple[State, None]:
             due = (k >= 1) & (k <= self.iterations)
             return jax.lax.cond(due, self.update, lambda state, _: state, state, k), None
 
-        last = index * self.eval_every
-        state, _ = jax.lax.scan(iterate, state, last + jnp.arange(1 - self.eval_every, 1))
+        last = index * self.interval
+        state, _ = jax.lax.scan(iterate, state, last + jnp.arange(1 - self.interval, 1))
         return state, {"iteration": jnp.minimum(last, self.iterations), **self.evaluate(state)}

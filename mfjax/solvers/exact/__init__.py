@@ -1,6 +1,28 @@
 """Solvers that keep the policy as a table and compute every expectation exactly."""
 
-from mfjax.solvers.exact.best_response import BoltzmannIteration, FictitiousPlay, FixedPoint, PolicyIteration
+from mfjax.solvers.exact.best_response import (
+    BoltzmannIteration,
+    FictitiousPlay,
+    FixedPoint,
+    PolicyIteration,
+    PriorDescent,
+)
+from mfjax.solvers.exact.extragradient import Extragradient
+from mfjax.solvers.exact.gradient import ExploitabilityDescent, SocialOptimum
 from mfjax.solvers.exact.mirror_descent import OMD, MunchausenOMD
+from mfjax.solvers.exact.occupancy import MFOMO, OccupationMeasureInclusion
 
-__all__ = ["OMD", "BoltzmannIteration", "FictitiousPlay", "FixedPoint", "MunchausenOMD", "PolicyIteration"]
+__all__ = [
+    "MFOMO",
+    "OMD",
+    "BoltzmannIteration",
+    "ExploitabilityDescent",
+    "Extragradient",
+    "FictitiousPlay",
+    "FixedPoint",
+    "MunchausenOMD",
+    "OccupationMeasureInclusion",
+    "PolicyIteration",
+    "PriorDescent",
+    "SocialOptimum",
+]

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from mfjax.config import array
 from mfjax.games import Game
 from mfjax.meanfield import exact
-from mfjax.meanfield.policies import require_enumerable, to_public
+from mfjax.meanfield.policies import require_enumerable, tabulate, to_internal, to_public
+from mfjax.numerics import mask, normalise, total
 from mfjax.solvers.base import Metrics, Result
 from mfjax.solvers.iterative import GameSolver
 
@@ -22,15 +24,19 @@ class ExactState(NamedTuple):
 
 
 class ExactSolver(GameSolver[ExactState]):
-    """A solver that reads the rules in full. It starts from the uniform policy and ignores its key."""
+    """A solver that reads the rules in full. It ignores its key."""
 
     game: Game
+    initial_policy: Array | None = array(default=None, kw_only=True)
+    """π^0, [P, T, S, A]. Uniform by default."""
 
     def validate(self) -> None:
         super().validate()
         require_enumerable(self.game, type(self).__name__)
+        if self.initial_policy is not None:
+            tabulate(self.game, self.initial_policy)
 
-    def first_memory(self, policy: Array) -> Any:
+    def first_memory(self, start: ExactState) -> Any:
         """The memory that goes with the first policy."""
         return None
 
@@ -38,18 +44,34 @@ class ExactSolver(GameSolver[ExactState]):
         """The state in which everyone follows `policy`."""
         return ExactState(policy, exact.forward(self.game, policy), memory)
 
+    def logits_of(self, policy: Array) -> Array:
+        """log π, finite on legal actions, so that one with no mass can still gain some."""
+        return mask(jnp.log(jnp.maximum(policy, 1e-30)), self.game.legal_table())
+
+    def policy_of(self, occupancy: Array, elsewhere: Array | None = None) -> Array:
+        """The policy with this law of state and action; uniform, or `elsewhere`, where a state has no mass."""
+        legal = self.game.legal_table()
+        occupancy = jnp.where(legal, occupancy, 0)
+        unvisited = total(occupancy, -2)[:, :, None] == 0
+        return normalise(jnp.where(unvisited, legal if elsewhere is None else elsewhere, occupancy), -2)
+
     def policy_q(self, state: ExactState) -> Array:
         return exact.policy_q(self.game, state.flow, state.policy)
 
     def optimal_q(self, state: ExactState) -> Array:
         return exact.optimal_q(self.game, state.flow, state.policy)
 
+    def exploitability(self, state: ExactState) -> Array:
+        return exact.exploitability(self.game, state.flow, state.policy)
+
     def init(self, key: Array) -> ExactState:
-        policy = exact.uniform_policy(self.game)
-        return self.adopt(policy, self.first_memory(policy))
+        given = self.initial_policy
+        policy = exact.uniform_policy(self.game) if given is None else to_internal(tabulate(self.game, given))
+        start = self.adopt(policy)
+        return start._replace(memory=self.first_memory(start))
 
     def evaluate(self, state: ExactState) -> Metrics:
-        return {"exploitability": exact.regret(self.game, state.flow, state.policy, self.optimal_q(state))}
+        return {"exploitability": self.exploitability(state)}
 
     def result(self, state: ExactState, metrics: Metrics) -> Result:
         return Result(metrics, to_public(state.policy), jnp.swapaxes(state.flow, 0, 1))

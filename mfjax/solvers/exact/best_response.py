@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.config import real
+from mfjax.config import count, real
 from mfjax.meanfield import exact
-from mfjax.numerics import log_boltzmann, mask, normalise, total
+from mfjax.numerics import log_boltzmann, mask
 from mfjax.solvers.exact.base import ExactSolver, ExactState
 
 
@@ -21,9 +21,9 @@ class Responder(ExactSolver):
         response_flow = exact.forward(self.game, response)
         occupancy = (1 - weight) * state.flow[:-1, :, None] * state.policy
         occupancy += weight * response_flow[:-1, :, None] * response
-        unvisited = total(occupancy, -2)[:, :, None] == 0
-        fallback = jnp.where(weight == 1, response, self.game.legal_table())
-        return self.adopt(normalise(jnp.where(unvisited, fallback, occupancy), -2))
+        return self.adopt(
+            self.policy_of(occupancy, jnp.where(weight == 1, response, self.game.legal_table()))
+        )
 
 
 class FictitiousPlay(Responder):
@@ -61,3 +61,19 @@ class BoltzmannIteration(Responder):
 
     def update(self, state: ExactState, iteration: Array) -> ExactState:
         return self.adopt(self.respond(self.optimal_q(state)))
+
+
+class PriorDescent(BoltzmannIteration):
+    """Prior descent (Cui and Koeppl, AISTATS 2021): π^k ∝ prior · exp(Q*/η), and now and then prior ← π^k."""
+
+    period: int = count(default=10)
+    """The prior is renewed after iteration k when this divides k + 1, as in MFGLib."""
+
+    def first_memory(self, start: ExactState) -> Array:
+        return self.logits_of(start.policy)
+
+    def update(self, state: ExactState, iteration: Array) -> ExactState:
+        logits = log_boltzmann(state.memory + self.optimal_q(state) / self.temperature, 1.0, -2)
+        return self.adopt(
+            jnp.exp(logits), jnp.where((iteration + 1) % self.period == 0, logits, state.memory)
+        )

@@ -19,8 +19,8 @@ class OMD(ExactSolver):
     learning_rate: float = real(default=0.1, above=0)
     """The step, in inverse units of reward."""
 
-    def first_memory(self, policy: Array) -> Array:
-        return mask(jnp.zeros_like(policy), self.game.legal_table())
+    def first_memory(self, start: ExactState) -> Array:
+        return self.logits_of(start.policy)
 
     def update(self, state: ExactState, iteration: Array) -> ExactState:
         # Only differences between actions matter, and keeping the best at 0 saves float32's digits for them.
@@ -40,8 +40,8 @@ class MunchausenOMD(ExactSolver):
     alpha: float = real(default=1.0, low=0, high=1)
     """α, the weight of the previous policy."""
 
-    def first_memory(self, policy: Array) -> Array:
-        return log_softmax(mask(jnp.zeros_like(policy), self.game.legal_table()), -2)
+    def first_memory(self, start: ExactState) -> Array:
+        return self.logits_of(start.policy)
 
     def update(self, state: ExactState, iteration: Array) -> ExactState:
         rule = Munchausen(self.tau, self.alpha)

@@ -1,0 +1,94 @@
+"""A regularised equilibrium as a differentiable function of the game."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.sparse.linalg import gmres
+
+from mfjax.config import is_traced
+from mfjax.games import Game
+from mfjax.meanfield import exact
+from mfjax.meanfield.policies import require_enumerable, to_public
+from mfjax.numerics import log_softmax, mask, softmax
+from mfjax.solvers.exact.base import ExactState
+from mfjax.solvers.exact.extragradient import Mirror
+from mfjax.solvers.targets import Munchausen
+
+
+def logit_equilibrium(game: Game, temperature: Array | float, *, iterations: int = 20_000) -> Array:
+    """[P, T, S, A]: the equilibrium when agents also earn `temperature` times their policy's entropy.
+
+    Derivatives in the game's parameters and the temperature come from the implicit function theorem, so
+    their memory does not grow with iterations. Without convergence this raises, or under `jit` gives NaN.
+    """
+    require_enumerable(game, "logit_equilibrium")
+    game.require_memory()
+    if not is_traced(temperature) and not temperature > 0:
+        raise ValueError(f"temperature must be > 0, got {temperature}")
+    policy = _equilibrium(game, temperature, iterations)
+    if not is_traced(policy) and jnp.isnan(policy).any():
+        raise ValueError(
+            f"no convergence in {iterations} iterations: check the game, or raise the temperature"
+        )
+    return policy
+
+
+@jax.jit
+def _equilibrium(game: Game, temperature: Array, iterations: Array) -> Array:
+    game = game.on_device()
+    legal, precision = game.legal_table(), jnp.finfo(jnp.result_type(float)).eps ** 0.5
+
+    def soft_q(logits: Array) -> tuple[ExactState, Array]:
+        """Q − temperature · log π, which is the same for all actions at the equilibrium."""
+        log_policy = log_softmax(mask(logits, legal), -2)
+        policy, equation = jnp.exp(log_policy), Munchausen(temperature, alpha=0.0)
+        flow = exact.forward(game, policy)
+        q = exact.backward(game, flow, policy, lambda q, log_pi: equation.value(q, log_pi, -2), log_policy)
+        return ExactState(policy, flow, None), q - temperature * jnp.where(legal, log_policy, 0)
+
+    def residual(logits: Array) -> Array:
+        log_policy = log_softmax(mask(logits, legal), -2)
+        response = log_softmax(log_policy + soft_q(logits)[1] / temperature, -2)
+        return logits - jnp.where(legal, response, 0)
+
+    def find_root(residual: Callable[[Array], Array], logits: Array) -> Array:
+        def advance(carry: tuple[Mirror, Array, Array]) -> tuple[Mirror, Array, Array]:
+            iterate = jax.lax.fori_loop(0, 20, lambda _, iterate: iterate.step(soft_q, legal)[0], carry[0])
+            state, q = soft_q(iterate.logits)
+            response = softmax(iterate.logits + q / temperature, -2)
+            return (
+                iterate,
+                carry[1] + 20,
+                jnp.sum(state.flow[:-1, :, None] * jnp.abs(response - state.policy)) / game.horizon,
+            )
+
+        start = Mirror.start(mask(logits, legal)), jnp.zeros((), int), jnp.full((), jnp.inf)
+        iterate, _, error = jax.lax.while_loop(
+            lambda c: (c[1] < iterations) & (c[2] > precision), advance, start
+        )
+        return jnp.where(error <= precision, jnp.where(legal, log_softmax(iterate.logits, -2), 0), jnp.nan)
+
+    def solve_linear(operator: Callable[[Array], Array], target: Array) -> Array:
+        def krylov(operator: Callable[[Array], Array], target: Array) -> Any:
+            size = jnp.maximum(jnp.linalg.norm(target), 1e-30)
+            return (
+                size
+                * gmres(
+                    operator,
+                    target / size,
+                    tol=precision / 10,
+                    restart=50,
+                    maxiter=100,
+                    solve_method="incremental",
+                )[0]
+            )
+
+        return jax.lax.custom_linear_solve(operator, target, krylov, krylov)
+
+    logits = jax.lax.custom_root(
+        residual, jnp.zeros_like(exact.uniform_policy(game)), find_root, solve_linear
+    )
+    return to_public(softmax(mask(logits, legal), -2))

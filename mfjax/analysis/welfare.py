@@ -1,0 +1,29 @@
+"""What selfishness costs."""
+
+import jax
+from jax import Array
+
+from mfjax.analysis.solve import solve
+from mfjax.games import Game
+from mfjax.meanfield.measures import value
+from mfjax.runs.train import train
+from mfjax.solvers.exact import SocialOptimum
+
+
+def price_of_anarchy(game: Game) -> Array:
+    """Equilibrium cost over optimal cost where rewards are negative; optimal over equilibrium welfare where positive.
+
+    The equilibrium is the one that `solve` finds and the optimum may be local, so this is a lower bound.
+    """
+    equilibrium = solve(game)
+    if not equilibrium.converged:
+        raise ValueError(
+            f"solve found no equilibrium: its best has exploitability {equilibrium.metrics['exploitability'][-1]:g}"
+        )
+    selfish = value(game, equilibrium.policy).sum()
+    best = max(selfish, train(SocialOptimum(game), jax.random.key(0)).metrics["welfare"].max())
+    if selfish * best <= 0:
+        raise ValueError(
+            f"the ratio needs welfare of one sign, but it is {selfish:g} at equilibrium and {best:g} at best"
+        )
+    return best / selfish if selfish > 0 else selfish / best

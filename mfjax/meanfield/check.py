@@ -1,0 +1,143 @@
+"""Find the faults in a game's rules before they become wrong numbers."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mfjax.games.base import Game, MeanField
+from mfjax.games.kernels import TOLERANCE
+from mfjax.games.simulator import Simulator
+from mfjax.meanfield.sampling import Episodes, roll_out
+from mfjax.numerics import normalise
+
+
+def check(game: Simulator) -> None:
+    """Raise a `ValueError` that names the first fault, with its time, state and action.
+
+    Every state and legal action is checked at every time, in the crowd of the uniform policy. Of a
+    simulator, a sample of agents is.
+    """
+    if not isinstance(game, Simulator):
+        raise ValueError(f"check needs a mean-field game, got {type(game).__name__}")
+    if isinstance(game, Game):
+        game.require_memory()
+    game = game.on_device()
+    _check_shapes(game)
+    if isinstance(game, Game):
+        _check_everywhere(game)
+    else:
+        _check_samples(game)
+
+
+def _check_shapes(game: Simulator) -> None:
+    def expect(name: str, found: tuple[int, ...], shape: tuple[int, ...]) -> None:
+        game.require(found == shape, f"{name} must give shape {shape}, got {found}")
+
+    def probe(zero: Array, key: Array) -> None:
+        if isinstance(game, Game):
+            start = jnp.shape(game.initial_distribution())
+            expect("initial_distribution", start, (game.num_populations, game.num_states))
+        state, crowd = game.reset(key, zero), (game.num_populations, 2)
+        states = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (*crowd, *jnp.shape(leaf))), state)
+        field = game.summarise(states, jnp.zeros(crowd, int))
+        expect("legal", jnp.shape(game.legal(state)), (game.num_actions,))
+        expect("reward", jnp.shape(game.reward(zero, zero, state, zero, field)), ())
+        expect("terminal_reward", jnp.shape(game.terminal_reward(zero, state, field)), ())
+        game.require(jnp.ndim(game.observe(state)) == 1, "observe must give a vector")
+        if isinstance(game, Game):
+            successors, probabilities = map(jnp.asarray, game.outcomes(zero, zero, state, zero, field))
+            game.require(
+                successors.ndim == 1 and successors.dtype.kind in "iu", "next states must be integers [K]"
+            )
+            expect("the probabilities of outcomes", probabilities.shape, successors.shape)
+        before, after = (
+            jax.tree.map(jnp.shape, x) for x in (state, game.step(key, zero, zero, state, zero, field))
+        )
+        expect("step", after, before)
+
+    jax.eval_shape(probe, jnp.zeros((), int), jax.random.key(0))
+
+
+def _check_everywhere(game: Game) -> None:
+    start, has_action, faults = jax.device_get(_find_faults(game))
+    game.require_distribution("the initial distribution", start, start.shape)
+    game.require(has_action.all(), f"state {np.argmin(has_action)} has no legal action")
+    found = [(t, name) for name, (bad, _, _) in faults.items() for t in np.flatnonzero(bad)[:1]]
+    if found:
+        t, name = min(found)
+        _, place, value = (column[t] for column in faults[name])
+        population, action, state = np.unravel_index(
+            place, (game.num_populations, game.num_actions, game.num_states)
+        )
+        where = f"at time {t}, state {state}" + (f", action {action}" if t < game.horizon else "")
+        where += f", population {population}" if game.num_populations > 1 else ""
+        game.require(False, f"{name.format(f'{value:g}')} {where}")
+
+
+@jax.jit
+def _find_faults(game: Game) -> tuple[Array, Array, dict[str, tuple[Array, Array, Array]]]:
+    """For each kind of fault and each time: whether it occurs, where first, and with what value."""
+    legal = game.legal_table()
+    uniform = normalise(legal.astype(float), 0)
+
+    def inspect(mu: Array, t: Array) -> tuple[Array, dict]:
+        joint = mu[:, None] * uniform
+        field, acting = MeanField(mu, joint.swapaxes(1, 2)), legal & (t < game.horizon)
+        decision = jnp.minimum(t, game.horizon - 1)
+        successors, probabilities = game.outcome_table(decision, field)
+        outside = ((successors < 0) | (successors >= game.num_states)) & (probabilities != 0)
+        lowest, totals, rewards = (
+            probabilities.min(0),
+            probabilities.sum(0),
+            game.reward_table(decision, field),
+        )
+        terminal = jnp.broadcast_to(game.terminal_table(field)[:, None], rewards.shape)
+        faults = {
+            "a probability is negative ({})": (acting & (lowest < 0), lowest),
+            "probabilities sum to {}, not 1,": (acting & ~(jnp.abs(totals - 1) <= TOLERANCE), totals),
+            "next state {} is out of range": (
+                acting & outside.any(0),
+                jnp.take_along_axis(successors, outside.argmax(0)[None], 0),
+            ),
+            "the reward is not finite ({})": (acting & ~jnp.isfinite(rewards), rewards),
+            "the terminal reward is not finite ({})": (
+                (t == game.horizon) & ~jnp.isfinite(terminal),
+                terminal,
+            ),
+        }
+        firsts = {
+            name: (bad.any(), bad.argmax(), value.ravel()[bad.argmax()])
+            for name, (bad, value) in faults.items()
+        }
+        return game.kernel(decision, field).push(joint), firsts
+
+    start = jnp.asarray(game.initial_distribution(), float)
+    return start, legal.any(0), jax.lax.scan(inspect, start, jnp.arange(game.horizon + 1))[1]
+
+
+def _check_samples(game: Simulator) -> None:
+    episodes = jax.device_get(_sample(game))
+    states = np.column_stack(
+        [leaf.reshape(episodes.actions.size, -1) for leaf in jax.tree.leaves(episodes.states)]
+    )
+    faults = {
+        "no action is legal": ~episodes.notes,
+        "the state is not finite": ~np.isfinite(states).all(1).reshape(episodes.actions.shape),
+        "the reward is not finite": ~np.isfinite(episodes.rewards),
+    }
+    found = [(int(place), name) for name, bad in faults.items() for place in np.flatnonzero(bad)[:1]]
+    if found:
+        place, name = min(found, key=lambda fault: fault[0])
+        t, action = place // episodes.actions[0].size, episodes.actions.flat[place]
+        game.require(False, f"{name} at time {t}, state {states[place]}, action {action}")
+
+
+@jax.jit
+def _sample(game: Simulator) -> Episodes:
+    def uniform(t: Array, population: Array, state: Any) -> tuple[Array, Array]:
+        return game.legal(state).astype(float), game.legal(state).any()
+
+    return roll_out(game, uniform, jax.random.key(0), agents=256)

@@ -1,0 +1,37 @@
+"""The game among N agents."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+from jax import Array
+from jax.typing import ArrayLike
+
+from mfjax.games import Simulator
+from mfjax.meanfield.policies import Policy, as_policy
+from mfjax.meanfield.sampling import follow, public_flow, roll_out
+
+
+class Play(NamedTuple):
+    states: Any
+    """[P, T, N, ...]."""
+    actions: Array
+    """[P, T, N]."""
+    rewards: Array
+    """[P, T, N]. The last includes the terminal reward."""
+    flow: Any
+    """[P, T + 1, S]: the empirical distribution. Of a simulator, its statistics [T + 1, ...]."""
+
+
+def play(game: Simulator, policy: Policy | ArrayLike, key: Array, *, agents: int) -> Play:
+    """`agents` of each population follow `policy`, and the rules see them in place of the mean field."""
+    if agents < 1:
+        raise ValueError(f"agents must be an integer >= 1, got {agents}")
+    return _play(game, as_policy(game, policy), key, agents)
+
+
+@partial(jax.jit, static_argnums=3)
+def _play(game: Simulator, policy: Policy, key: Array, agents: int) -> Play:
+    episodes = roll_out(game, follow(game, policy), key, agents)
+    by_population = jax.tree.map(lambda array: array.swapaxes(0, 1), episodes[:3])
+    return Play._make((*by_population, public_flow(episodes.fields)))

@@ -1,0 +1,143 @@
+"""What the deep solvers share: learn Q against the crowd, then let the crowd adopt a new policy."""
+
+import abc
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from mfjax.config import count, flag, real, static
+from mfjax.games import Game, Simulator
+from mfjax.meanfield import exact
+from mfjax.meanfield.sampling import public_flow
+from mfjax.solvers.base import Metrics, Result
+from mfjax.solvers.deep.crowd import Crowd, exact_crowd, sampled_crowd
+from mfjax.solvers.deep.networks import MLP, NetworkPolicy, decayed_muon
+from mfjax.solvers.deep.q_learning import Learner, Optimizer, QLearning
+from mfjax.solvers.deep.response import BestResponse
+from mfjax.solvers.iterative import GameSolver
+from mfjax.solvers.targets import Munchausen
+
+
+class DeepState(NamedTuple):
+    key: Array
+    learner: Learner
+    crowd: Crowd
+    memory: Any = None
+    """Whatever else the solver carries between iterations."""
+
+
+class DeepSolver(QLearning, GameSolver[DeepState]):
+    """A subclass says what Q means (`learns_optimal`, `equation`) and how it becomes a policy."""
+
+    learns_optimal: ClassVar[bool]
+    """Whether Q is that of a best response, rather than of the previous policy."""
+    as_published: ClassVar[dict[str, Any]] = {
+        "iterations": 100,
+        "rounds": 200,
+        "samples": 320,
+        "updates": 3,
+        "batch_size": 128,
+        "learning_rate": 1e-3,
+        "anneal": 0.0,
+        "epsilon": 0.1,
+        "trace_decay": 0.0,
+        "density_floor": 0.0,
+        "normalise": False,
+        "dueling": False,
+        "sample_greedily": True,
+        "network": MLP((128, 128)),
+        "optimizer": optax.adam,
+    }
+
+    particles: int | None = count(default=None)
+    """Represent each population by this many agents. By default the flow is exact where states can be
+    listed, and a simulator gets 2,000."""
+
+    @property
+    def objective(self) -> str:  # type: ignore[override]
+        return "exploitability" if isinstance(self.game, Game) else "approximate_exploitability"
+
+    @classmethod
+    def published(cls, game: Simulator, **changes: Any) -> Self:
+        """The algorithm as in the paper: one-step targets, a plain network, Adam and raw rewards."""
+        return cls(game, **(cls.as_published | changes))
+
+    def equation(self, unit: Array) -> Munchausen:
+        """The Bellman equation, with rewards measured in `unit`. By default it has no entropy terms."""
+        return Munchausen(tau=0.0, alpha=0.0)
+
+    @abc.abstractmethod
+    def policy_temperature(self, unit: Array) -> Array | float:
+        """The new policy is softmax(Q / this), with Q in `unit`; greedy at 0."""
+
+    @property
+    def q_optimizer(self) -> optax.GradientTransformation:
+        return self.build_optimizer(
+            self.learning_rate, self.anneal, self.iterations * self.rounds * self.updates
+        )
+
+    def learn(self, state: DeepState, key: Array, *, crowd_uses_q: bool) -> Learner:
+        """One iteration's rounds against the crowd of the previous policy."""
+        crowd, first_is_only = state.crowd, crowd_uses_q and self.rounds == 1
+
+        def one_round(learner: Learner, key: Array) -> tuple[Learner, None]:
+            # In the first round θ⁻ is the crowd's own network, whose outputs may be cached.
+            q_values = partial(crowd.scores, self.game) if first_is_only else self.q_values(learner)
+            log_policy = partial(crowd.log_policy, self.game)
+            episodes = self.collect(q_values, log_policy, crowd.fields, key, optimal=self.learns_optimal)
+            return self.regress(learner, self.q_optimizer, episodes, self.equation), None
+
+        return jax.lax.scan(one_round, state.learner, jax.random.split(key, self.rounds))[0]
+
+    def q_policy(self, learner: Learner) -> NetworkPolicy:
+        temperature = jnp.asarray(self.policy_temperature(self.unit(learner)), float)
+        return NetworkPolicy(self.q_network, learner.params, temperature)
+
+    def gather(self, policy: NetworkPolicy, key: Array) -> Crowd:
+        """The crowd in which everyone follows `policy`."""
+        if isinstance(self.game, Game) and self.particles is None:
+            return exact_crowd(self.game, policy)
+        return sampled_crowd(self.game, policy, key, self.particles or 2000)
+
+    def init(self, key: Array) -> DeepState:
+        key, network_key, crowd_key = jax.random.split(key, 3)
+        learner = self.first_learner(self.q_optimizer, network_key)
+        return DeepState(key, learner, self.gather(self.q_policy(learner), crowd_key))
+
+    def update(self, state: DeepState, iteration: Array) -> DeepState:
+        key, learn_key, crowd_key = jax.random.split(state.key, 3)
+        learner = self.learn(state, learn_key, crowd_uses_q=True)
+        return DeepState(key, learner, self.gather(self.q_policy(learner), crowd_key))
+
+    def evaluate(self, state: DeepState) -> Metrics:
+        game, crowd = self.game, state.crowd
+        if not isinstance(game, Game):
+            estimate = BestResponse(game, network=self.network).gain_over(
+                crowd.policy, jax.random.fold_in(state.key, 2**30)
+            )
+            return {self.objective: estimate.lower_bound, "standard_error": estimate.standard_error}
+        policy = crowd.table(game)
+        flow = crowd.fields.mu if self.particles is None else exact.forward(game, policy)
+        return {self.objective: exact.exploitability(game, flow, policy)}
+
+    def result(self, state: DeepState, metrics: Metrics) -> Result:
+        return Result(metrics, state.crowd.policy, public_flow(state.crowd.fields))
+
+
+class GreedySolver(DeepSolver):
+    """A solver that acts greedily in Q. It needs a finer Q than D-MOMD does, so its defaults differ."""
+
+    rounds: int = count(default=20)
+    learning_rate: float = real(default=2e-3, above=0)
+    epsilon: float = real(default=0.1, low=0, high=1)
+    trace_decay: float = real(default=0.6, low=0, high=1)
+    density_floor: float = real(default=0.03, low=0, high=1)
+    dueling: bool = flag(default=False)
+    optimizer: Optimizer = static(default=decayed_muon)
+
+    def policy_temperature(self, unit: Array) -> Array | float:
+        return 0.0

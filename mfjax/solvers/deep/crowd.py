@@ -1,0 +1,58 @@
+"""The crowd that a learner plays in."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from mfjax.games import Game, Simulator
+from mfjax.meanfield import exact
+from mfjax.meanfield.policies import over_situations, to_internal
+from mfjax.meanfield.sampling import roll_out
+from mfjax.solvers.deep.networks import NetworkPolicy
+
+
+class Crowd(NamedTuple):
+    """Everyone following one policy."""
+
+    policy: NetworkPolicy
+    fields: Any
+    """[T + 1, ...]: what the rules see at each time."""
+    cache: Array | None
+    """[P, T, S, A]: the network's outputs, where computing them all once is cheaper."""
+
+    def scores(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
+        """[A]: the output of the policy's network."""
+        if self.cache is None:
+            return self.policy.scores(game, t, population, state)
+        return self.cache[population, t, state]
+
+    def log_policy(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
+        """[A]."""
+        return self.policy.log_probabilities(self.scores(game, t, population, state), game.legal(state))
+
+    def table(self, game: Game) -> Array:
+        """[T, P, A, S]: the policy."""
+        scores = over_situations(game, partial(self.scores, game)) if self.cache is None else self.cache
+        return jnp.exp(self.policy.log_probabilities(to_internal(scores), game.legal_table(), -2))
+
+
+def exact_crowd(game: Game, policy: NetworkPolicy) -> Crowd:
+    """With the exact flow."""
+    crowd = Crowd(policy, None, over_situations(game, partial(policy.scores, game)))
+    table = crowd.table(game)
+    return crowd._replace(
+        fields=exact.mean_field(exact.forward(game, table), jnp.concatenate([table, table[-1:]]))
+    )
+
+
+def sampled_crowd(game: Simulator, policy: NetworkPolicy, key: Array, particles: int) -> Crowd:
+    """With a cloud of particles for each population."""
+    crowd = Crowd(policy, None, None)
+    if isinstance(game, Game) and game.num_states < particles:
+        crowd = crowd._replace(cache=over_situations(game, partial(policy.scores, game)))
+    cloud = roll_out(
+        game, lambda *situation: (jnp.exp(crowd.log_policy(game, *situation)), None), key, particles
+    )
+    return crowd._replace(fields=cloud.fields)

@@ -1,0 +1,118 @@
+"""Deep average-network fictitious play."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from mfjax.config import count, real
+from mfjax.meanfield.sampling import roll_out
+from mfjax.numerics import mask
+from mfjax.solvers.deep.base import DeepState, GreedySolver
+from mfjax.solvers.deep.crowd import Crowd
+from mfjax.solvers.deep.networks import ActionScores, NetworkPolicy, fit
+from mfjax.solvers.deep.q_learning import flatten
+from mfjax.solvers.deep.reservoir import Reservoir
+
+
+class Average(NamedTuple):
+    """What fits the average network. Its parameters are the crowd's policy."""
+
+    reservoir: Reservoir
+    opt_state: Any
+
+
+class DAFP(GreedySolver):
+    """Deep average-network fictitious play (Laurière et al., ICML 2022).
+
+    Iteration k learns a best response to the average policy's flow by DQN, adds its state-action pairs to a
+    reservoir, and fits the average policy π̄ to the reservoir by minimising −E log π̄(a|s).
+    """
+
+    learns_optimal: ClassVar[bool] = True
+    as_published: ClassVar[dict[str, Any]] = GreedySolver.as_published | {
+        "average_updates": 2000,
+        "average_learning_rate": 1e-3,
+        "average_anneal": 0.0,
+    }
+
+    iterations: int = count(default=1200, low=0)
+    rounds: int = count(default=3)
+    anneal: float = real(default=0.75, low=0, high=1)
+    """Not to 0: a response that stops learning piles ever more mass in one place."""
+    response_samples: int = count(default=2048)
+    """Transitions of each best response that are offered to the reservoir."""
+    capacity: int = count(default=2_000_000)
+    """The size of the reservoir."""
+    average_updates: int = count(default=12)
+    """Gradient steps on the average network in an iteration."""
+    average_learning_rate: float = real(default=4e-4, above=0)
+    """The rate of the average network's optimiser."""
+    average_anneal: float = real(default=1.0, low=0, high=1)
+    """The share of that rate that is lost over the run."""
+
+    def validate(self) -> None:
+        super().validate()
+        self.require(
+            self.offered < 2**31, "the reservoir counts to 2^31: lower iterations or response_samples"
+        )
+
+    @property
+    def offered(self) -> int:
+        """How many transitions the reservoir sees in the whole run."""
+        episodes = self.iterations * self.episodes_for(self.response_samples)
+        return episodes * self.game.horizon * self.game.num_populations
+
+    @property
+    def average_optimizer(self) -> optax.GradientTransformation:
+        return self.build_optimizer(
+            self.average_learning_rate, self.average_anneal, self.iterations * self.average_updates
+        )
+
+    def demonstrate(self, response: Callable[..., Array], crowd: Crowd, key: Array) -> Any:
+        """Situations and actions of agents who follow `response(game, t, population, state)` in the crowd."""
+        agents = self.episodes_for(self.response_samples)
+        episodes = roll_out(
+            self.game, lambda *at: (response(self.game, *at), None), key, agents, crowd.fields
+        )
+        return flatten(episodes, episodes.actions)
+
+    def absorb(
+        self, policy: NetworkPolicy, average: Average, examples: Any, key: Array
+    ) -> tuple[NetworkPolicy, Average]:
+        """Add `examples` to the reservoir and refit the average `policy`."""
+        import distrax  # Here, as it takes a second to load.
+
+        def cross_entropy(params: Any, example: tuple) -> Array:
+            situation, action = example
+            logits = policy.replace(params=params).scores(self.game, *situation)
+            return -distrax.Categorical(mask(logits, self.game.legal(situation[-1]))).log_prob(action)
+
+        add_key, sample_key = jax.random.split(key)
+        reservoir = average.reservoir.add(add_key, examples)
+        batches = reservoir.sample(sample_key, (self.average_updates, self.batch_size))
+        params, opt_state = fit(
+            cross_entropy, self.average_optimizer, policy.params, average.opt_state, batches
+        )
+        return policy.replace(params=params), Average(reservoir, opt_state)
+
+    def init(self, key: Array) -> DeepState:
+        key, q_key, average_key, crowd_key = jax.random.split(key, 4)
+        network = ActionScores(self.network, dueling=False)
+        # Temperature 1, as in the fit: at any other, the policy played would not be the average.
+        policy = NetworkPolicy(network, self.first_params(network, average_key), jnp.ones(()))
+        crowd = self.gather(policy, crowd_key)
+        batch = jax.eval_shape(lambda: self.demonstrate(policy.probabilities, crowd, key))
+        reservoir = Reservoir.empty(batch, max(1, min(self.capacity, self.offered)))
+        average = Average(reservoir, self.average_optimizer.init(policy.params))
+        return DeepState(key, self.first_learner(self.q_optimizer, q_key), crowd, average)
+
+    def update(self, state: DeepState, iteration: Array) -> DeepState:
+        key, learn_key, play_key, fit_key, crowd_key = jax.random.split(state.key, 5)
+        learner = self.learn(state, learn_key, crowd_uses_q=False)
+        examples = self.demonstrate(self.q_policy(learner).probabilities, state.crowd, play_key)
+        policy, average = self.absorb(state.crowd.policy, state.memory, examples, fit_key)
+        return DeepState(key, learner, self.gather(policy, crowd_key), average)

@@ -1,0 +1,116 @@
+"""The networks of the deep solvers, and how they are fitted."""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array
+
+from mfjax.games import Simulator
+from mfjax.games.base import ramps
+from mfjax.meanfield.policies import Policy
+from mfjax.numerics import log_boltzmann, mask, total
+
+
+class MLP(nn.Module):
+    """Hidden layers. Solvers put their own linear head on top."""
+
+    widths: tuple[int, ...] = (64, 64)
+    activation: Callable[[Array], Array] = nn.relu
+
+    def __post_init__(self) -> None:
+        self.widths = tuple(self.widths)  # Static fields must be hashable.
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, features: Array) -> Array:
+        initialiser = nn.initializers.lecun_uniform()
+        for width in self.widths:
+            layer = nn.Dense(width, kernel_init=initialiser, param_dtype=features.dtype)
+            features = self.activation(layer(features))
+        return features
+
+
+class ActionScores(nn.Module):
+    """Q-values or logits [A] of one situation. They start at 0, so the first policy is uniform."""
+
+    torso: nn.Module
+    dueling: bool
+
+    @nn.compact
+    def __call__(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
+        features = [game.observe(state), ramps(t, game.horizon)]
+        if game.num_populations > 1:
+            features.append(jax.nn.one_hot(population, game.num_populations))
+        hidden = self.torso(jnp.concatenate(features).astype(float))
+        outputs = game.num_actions + self.dueling
+        scores = nn.Dense(outputs, kernel_init=nn.initializers.zeros, param_dtype=hidden.dtype)(hidden)
+        if not self.dueling:
+            return scores
+        value, advantages, legal = scores[-1], 2 * scores[:-1], game.legal(state).astype(float)
+        return value + advantages - total(advantages * legal, 0) / total(legal, 0)
+
+
+class NetworkPolicy(Policy):
+    """softmax(scores / temperature) over the legal actions; greedy at temperature 0."""
+
+    network: ActionScores = struct.field(pytree_node=False)
+    params: Any
+    temperature: Array
+
+    def scores(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
+        """[A]."""
+        return jnp.asarray(self.network.apply(self.params, game, t, population, state))
+
+    def log_probabilities(self, scores: Array, legal: Array, axis: int = 0) -> Array:
+        return log_boltzmann(mask(scores, legal), self.temperature, axis)
+
+    def probabilities(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
+        return jnp.exp(self.log_probabilities(self.scores(game, t, population, state), game.legal(state)))
+
+
+def muon(learning_rate: optax.ScalarOrSchedule, weight_decay: float = 0.0) -> optax.GradientTransformation:
+    """Muon on the hidden layers and Adam on the rest; it fits these small networks much better than Adam alone."""
+
+    def hidden_matrices(params: Any) -> Any:
+        def choose(path: tuple, weights: Array) -> Any:
+            hidden = weights.ndim == 2 and "torso" in jax.tree_util.keystr(path)
+            return optax.contrib.MuonDimensionNumbers() if hidden else None
+
+        return jax.tree.map_with_path(choose, params)
+
+    return optax.contrib.muon(
+        learning_rate,
+        ns_steps=3,
+        beta=0.9,
+        weight_decay=weight_decay,
+        consistent_rms=1.2,
+        muon_weight_dimension_numbers=hidden_matrices,
+    )
+
+
+def decayed_muon(learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
+    """`muon` with weight decay, which keeps a network supple when its targets keep moving."""
+    return muon(learning_rate, weight_decay=0.3)
+
+
+def fit(
+    loss: Callable[..., Array],
+    optimizer: optax.GradientTransformation,
+    params: Any,
+    opt_state: Any,
+    data: Any,
+) -> tuple[Any, Any]:
+    """One gradient step on the mean of `loss(params, example)` for each batch of `data` [steps, batch]."""
+
+    def descend(carry: tuple[Any, Any], batch: Any) -> tuple[tuple[Any, Any], None]:
+        params, opt_state = carry
+        gradient = jax.grad(lambda params: jax.vmap(loss, (None, 0))(params, batch).mean())(params)
+        updates, opt_state = optimizer.update(gradient, opt_state, params)
+        return (optax.apply_updates(params, updates), opt_state), None
+
+    return jax.lax.scan(descend, (params, opt_state), data)[0]

@@ -1,0 +1,210 @@
+"""The one Q-learning loop behind all deep solvers. It sees the game only through sampled episodes."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from mfjax.config import Config, count, flag, real, static
+from mfjax.games import MeanField, Simulator
+from mfjax.meanfield.sampling import Episodes, roll_out
+from mfjax.numerics import log_boltzmann, mask, normalise, total
+from mfjax.solvers.deep.networks import MLP, ActionScores, fit, muon
+from mfjax.solvers.targets import Munchausen
+
+Optimizer = optax.GradientTransformation | Callable[[optax.ScalarOrSchedule], optax.GradientTransformation]
+Rule = Callable[[Array, Array, Any], Array]
+"""(t, population, state) → one number for each action."""
+
+
+class Learner(NamedTuple):
+    params: Any
+    opt_state: Any
+    spread: Array
+    """How much returns have lately differed between episodes."""
+
+
+class Note(NamedTuple):
+    """What is recorded at a visited state, each [A]."""
+
+    q: Array
+    """By the target network θ⁻."""
+    log_policy: Array
+    """The policy whose values are being learnt."""
+    behaviour: Array
+    """The probabilities that the action was drawn from."""
+
+
+class QLearning(Config):
+    """A round samples fresh episodes, computes their targets with θ⁻ = θ, and regresses θ on them."""
+
+    game: Simulator
+
+    rounds: int = count(default=1)
+    """Rounds in an iteration."""
+    samples: int = count(default=8192)
+    """Transitions sampled in a round, rounded up to whole episodes."""
+    updates: int = count(default=8)
+    """Gradient steps in a round."""
+    batch_size: int = count(default=1024)
+    """Transitions in a gradient step."""
+    learning_rate: float = real(default=3e-3, above=0)
+    """The optimiser's rate."""
+    anneal: float = real(default=1.0, low=0, high=1)
+    """The share of the rate that is lost, linearly, over the run."""
+    epsilon: float = real(default=0.05, low=0, high=1)
+    """The probability of a uniformly random action while sampling."""
+    follow_crowd: float = real(default=0.7, low=0, high=1)
+    """While learning a best response, the probability of acting like the crowd, which covers more ground."""
+    trace_decay: float = real(default=0.9, low=0, high=1)
+    """λ of the Retrace targets. 0 gives one-step targets."""
+    density_floor: float = real(default=1e-3, low=0, high=1)
+    """Training rewards see no state emptier than this over S, which tames −log μ. Evaluation has no floor."""
+    normalise: bool = flag(default=True)
+    """Centre the rewards of each time and divide them by the spread of returns."""
+    dueling: bool = flag(default=True)
+    """Split the network's head into a value and advantages."""
+    sample_greedily: bool = flag(default=False)
+    """Sample ε-greedily in Q, whatever the crowd does."""
+    network: nn.Module = static(default=MLP())
+    """Maps one feature vector to another; the solver adds a linear head."""
+    optimizer: Optimizer = static(default=muon)
+    """A function of the rate, such as `optax.adam`, or a finished optimiser, which keeps its own rate."""
+
+    def validate(self) -> None:
+        super().validate()
+        self.require(isinstance(self.network, nn.Module), "network must be a flax.linen module")
+        usable = callable(self.optimizer) or isinstance(self.optimizer, optax.GradientTransformation)
+        self.require(usable, "optimizer must be an optax optimiser, or a function from the rate to one")
+
+    @property
+    def q_network(self) -> ActionScores:
+        return ActionScores(self.network, self.dueling)
+
+    def episodes_for(self, transitions: int) -> int:
+        """Episodes of each population. Centring rewards needs several."""
+        return max(8, math.ceil(transitions / (self.game.horizon * self.game.num_populations)))
+
+    def build_optimizer(
+        self, learning_rate: float, anneal: float, steps: int
+    ) -> optax.GradientTransformation:
+        if isinstance(self.optimizer, optax.GradientTransformation):
+            return self.optimizer
+        return self.optimizer(lambda step: learning_rate * (1 - anneal * step / max(steps, 1)))
+
+    def first_params(self, network: ActionScores, key: Array) -> Any:
+        zero = jnp.zeros((), int)
+        return network.init(key, self.game, zero, zero, self.game.reset(key, zero))
+
+    def first_learner(self, optimizer: optax.GradientTransformation, key: Array) -> Learner:
+        params = self.first_params(self.q_network, key)
+        return Learner(params, optimizer.init(params), jnp.zeros(()))
+
+    def unit(self, learner: Learner) -> Array:
+        """The reward that the network's value 1 stands for."""
+        return jnp.where(self.normalise & (learner.spread != 0), 2 * learner.spread, 1)
+
+    def q_values(self, learner: Learner) -> Rule:
+        return lambda *situation: jnp.asarray(self.q_network.apply(learner.params, self.game, *situation))
+
+    def collect(
+        self, q_values: Rule, crowd_log_policy: Rule, fields: Any, key: Array, *, optimal: bool
+    ) -> Episodes:
+        """Episodes for learning the values of a best response if `optimal`, or else of the crowd's policy."""
+
+        def behaviour(t: Array, population: Array, state: Any) -> tuple[Array, Note]:
+            q, crowd = q_values(t, population, state), crowd_log_policy(t, population, state)
+            legal = self.game.legal(state)
+            greedy = log_boltzmann(mask(q, legal), 0.0, 0)
+            like_crowd = 0 if self.sample_greedily else self.follow_crowd if optimal else 1
+            usual = like_crowd * jnp.exp(crowd) + (1 - like_crowd) * jnp.exp(greedy)
+            odds = (1 - self.epsilon) * usual + self.epsilon * normalise(legal.astype(float), 0)
+            return odds, Note(q, greedy if optimal else crowd, odds)
+
+        return roll_out(self.game, behaviour, key, self.episodes_for(self.samples), fields, self._floored)
+
+    def _floored(self, field: Any) -> Any:
+        if not isinstance(field, MeanField):
+            return field
+        return field._replace(mu=jnp.maximum(field.mu, self.density_floor / field.mu.shape[-1]))
+
+    def regress(
+        self,
+        learner: Learner,
+        optimizer: optax.GradientTransformation,
+        episodes: Episodes,
+        equation: Callable[[Array], Munchausen],
+    ) -> Learner:
+        """Fit Q to `equation(unit)`, the Bellman equation in the network's units."""
+        game, rewards = self.game, episodes.rewards
+        if self.normalise:  # A shift that depends on time alone changes no policy.
+            rewards -= rewards.mean(-1, keepdims=True)
+            returns = _sum_backwards(rewards, jnp.full_like(rewards, game.discount))
+            learner = learner._replace(
+                spread=jnp.maximum(jnp.sqrt(jnp.mean(returns**2)), 0.98 * learner.spread)
+            )
+        unit = self.unit(learner)
+        targets = retrace(
+            equation(unit), episodes._replace(rewards=rewards / unit), game.discount, self.trace_decay
+        )
+
+        def loss(params: Any, example: tuple) -> Array:
+            situation, (action, target) = example
+            return (pick(jnp.asarray(self.q_network.apply(params, game, *situation)), action) - target) ** 2
+
+        examples = flatten(episodes, (episodes.actions, targets))
+        batches = jax.tree.map(lambda column: column[self._batch_indices(targets.size)], examples)
+        params, opt_state = fit(loss, optimizer, learner.params, learner.opt_state, batches)
+        return learner._replace(params=params, opt_state=opt_state)
+
+    def _batch_indices(self, size: int) -> np.ndarray:
+        # Episodes are fresh and independent, so one fixed shuffle serves every round.
+        shuffler, needed = np.random.default_rng(0), self.updates * self.batch_size
+        epochs = [shuffler.permutation(size) for _ in range(math.ceil(needed / size))]
+        return np.concatenate(epochs)[:needed].reshape(self.updates, self.batch_size)
+
+
+def retrace(equation: Munchausen, episodes: Episodes, discount: Array | float, decay: Array | float) -> Array:
+    """[T, P, N]: Retrace(λ) targets (Munos et al., NeurIPS 2016), with c = λ min(1, π/behaviour).
+
+    G_t = r_t + bonus_t + γ [value_{t+1} + c_{t+1} (G_{t+1} − Q_{t+1})]; at λ = 0, the paper's target.
+    """
+    chex.assert_equal_shape_prefix([episodes.rewards, episodes.actions, *episodes.notes], 3)
+    q, log_policy, behaviour = (pick(column, episodes.actions) for column in episodes.notes)
+    value = equation.value(episodes.notes.q, episodes.notes.log_policy, -1)
+    trace = decay * jnp.minimum(1, jnp.exp(log_policy) / behaviour)
+
+    def following(array: Array) -> Array:
+        return discount * jnp.concatenate([array[1:], jnp.zeros_like(array[:1])])
+
+    one_step = episodes.rewards + equation.bonus(log_policy) + following(value)
+    return _sum_backwards(one_step - following(trace * q), following(trace))
+
+
+def _sum_backwards(terms: Array, weights: Array) -> Array:
+    """G_t = terms_t + weights_t G_{t+1}."""
+
+    def add(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        return (now[0] + now[1] * later,) * 2
+
+    return jax.lax.scan(add, jnp.zeros_like(terms[0]), (terms, weights), reverse=True)[1]
+
+
+def pick(rows: Array, actions: Array) -> Array:
+    """The entry of each of `rows` [..., A] at its action. Unlike a gather, its gradient needs no scatter."""
+    return total(jnp.where(actions[..., None] == jnp.arange(rows.shape[-1]), rows, 0), -1)
+
+
+def flatten(episodes: Episodes, labels: Any) -> tuple[tuple[Array, Array, Any], Any]:
+    """Each visit's (t, population, state) and its entry of `labels` [T, P, N, ...], along one axis."""
+    t, population, _ = jnp.indices(episodes.actions.shape)
+    return jax.tree.map(
+        lambda array: jax.lax.collapse(array, 0, 3), ((t, population, episodes.states), labels)
+    )

@@ -1,0 +1,65 @@
+"""Exploitability where states cannot be listed: what a freshly trained best response gains."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from mfjax.config import count
+from mfjax.games import Simulator
+from mfjax.meanfield.policies import Policy, as_policy
+from mfjax.meanfield.sampling import follow, roll_out
+from mfjax.solvers.deep.networks import NetworkPolicy
+from mfjax.solvers.deep.q_learning import Learner, QLearning
+from mfjax.solvers.targets import Munchausen
+
+
+class Estimate(NamedTuple):
+    lower_bound: Array
+    """A lower bound on exploitability, up to sampling error, as the response may not be the best."""
+    standard_error: Array
+    """Over the scoring episodes, given the crowd and the response."""
+
+
+class BestResponse(QLearning):
+    """DQN from scratch against a frozen cloud of particles."""
+
+    rounds: int = count(default=300)
+    particles: int = count(default=10_000, low=2)
+    """The size of the cloud, and the number of scoring episodes."""
+
+    def gain_over(self, policy: Policy, key: Array) -> Estimate:
+        game, (crowd_key, network_key, learn_key, score_key) = self.game, jax.random.split(key, 4)
+        fields = roll_out(game, follow(game, policy), crowd_key, self.particles).fields
+        optimizer = self.build_optimizer(self.learning_rate, self.anneal, self.rounds * self.updates)
+
+        def log_policy(*situation: Any) -> Array:
+            return jnp.log(policy.probabilities(game, *situation))
+
+        def one_round(learner: Learner, key: Array) -> tuple[Learner, None]:
+            episodes = self.collect(self.q_values(learner), log_policy, fields, key, optimal=True)
+            return self.regress(learner, optimizer, episodes, lambda _: Munchausen(0.0, 0.0)), None
+
+        def returns(policy: Policy) -> Array:
+            """[N], summed over populations. One key for both policies cancels most of the noise."""
+            rewards = roll_out(game, follow(game, policy), score_key, self.particles, fields).rewards
+            return jnp.sum(game.discount ** jnp.arange(game.horizon)[:, None] * rewards.sum(1), 0)
+
+        first = self.first_learner(optimizer, network_key)
+        learner, _ = jax.lax.scan(one_round, first, jax.random.split(learn_key, self.rounds))
+        gains = returns(NetworkPolicy(self.q_network, learner.params, jnp.zeros(()))) - returns(policy)
+        return Estimate(gains.mean(), gains.std(ddof=1) / self.particles**0.5)
+
+
+def approximate_exploitability(
+    game: Simulator, policy: Policy | ArrayLike, key: Array, **settings: Any
+) -> Estimate:
+    """Train a best response to `policy` from samples and measure its gain. `settings` go to `BestResponse`."""
+    return _gain(BestResponse(game, **settings), as_policy(game, policy), key)
+
+
+@jax.jit
+def _gain(learner: BestResponse, policy: Policy, key: Array) -> Estimate:
+    return learner.on_device().gain_over(policy, key)

@@ -1,0 +1,148 @@
+"""Solvers whose unknown is the law L_t(x, a) of state and action, [T, P, A, S], rather than a policy."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from mfjax.config import choice, count, real
+from mfjax.games import Game, MeanField
+from mfjax.numerics import largest, mask
+from mfjax.solvers.exact.base import ExactSolver, ExactState
+
+
+class Frozen(NamedTuple):
+    """The Markov decision problem that one agent faces while the crowd keeps to a law L."""
+
+    start: Array
+    discount: Any
+    kernels: Any
+    """[T, ...]."""
+    rewards: Array
+    """[T, P, A, S]. The last include the expected terminal reward."""
+
+    @classmethod
+    def at(cls, game: Game, law: Array) -> "Frozen":
+        times, fields = jnp.arange(game.horizon), MeanField(law.sum(-2), law.swapaxes(-1, -2))
+        kernels = jax.vmap(game.kernel)(times, fields)
+        last = jax.tree.map(lambda stacked: stacked[-1], kernels)
+        terminal = game.terminal_table(MeanField(last.push(law[-1]), fields.joint[-1]))
+        rewards = jax.vmap(game.reward_table)(times, fields).at[-1].add(game.discount * last.pull(terminal))
+        return cls(
+            game.initial_distribution(), game.discount, kernels, jnp.where(game.legal_table(), rewards, 0)
+        )
+
+    def flow_error(self, law: Array) -> Array:
+        """[T, P, S]: the mass that `law` has at each time, less the mass that arrives."""
+        arrivals = jax.vmap(lambda kernel, joint: kernel.push(joint))(self.kernels, law)
+        return law.sum(-2) - jnp.concatenate([self.start[None], arrivals[:-1]])
+
+    def expected_next(self, values: Array) -> Array:
+        """[T, P, A, S]: E V_{t+1}(x') from V [T, P, S], with nothing after the end."""
+        later = jnp.concatenate([values[1:], jnp.zeros_like(values[:1])])
+        return jax.vmap(lambda kernel, value: kernel.pull(value))(self.kernels, later)
+
+
+class Unknowns(NamedTuple):
+    law: Array
+    values: Array
+    """V, [T, P, S]."""
+    slacks: Array
+    """z = V − Q, [T, P, A, S]."""
+
+
+class MFOMO(ExactSolver):
+    """Mean-field occupation-measure optimisation (Guo, Hu and Zhang, 2022).
+
+    Projected Adam on the flow error F, the Bellman error B = r + P V − V + z and the complementarity
+    K = Σ z L, which all vanish exactly at an equilibrium.
+    """
+
+    learning_rate: float = real(default=0.1, above=0)
+    """Adam's rate."""
+    loss: str = choice("l1_l2", "l1", "l2", default="l1_l2")
+    """‖F‖² + ‖B‖² + K, or ‖F‖₁ + ‖B‖₁ + K, or ‖F‖² + ‖B‖² + K²."""
+    flow_weight: float = real(default=1.0, low=0)
+    """The weight of F's term."""
+    bellman_weight: float = real(default=1.0, low=0)
+    """The weight of B's."""
+    complementarity_weight: float = real(default=1.0, low=0)
+    """The weight of K's."""
+
+    def error(self, unknowns: Unknowns) -> Array:
+        law, values, slacks = unknowns
+        problem, norm = Frozen.at(self.game, law), jnp.abs if self.loss == "l1" else jnp.square
+        bellman = (
+            problem.rewards + problem.discount * problem.expected_next(values) - values[:, :, None] + slacks
+        )
+        return (
+            self.flow_weight * norm(problem.flow_error(law)).sum()
+            + self.bellman_weight * norm(jnp.where(self.game.legal_table(), bellman, 0)).sum()
+            + self.complementarity_weight * jnp.sum(slacks * law) ** (2 if self.loss == "l2" else 1)
+        )
+
+    def first_memory(self, start: ExactState) -> tuple[Unknowns, Any]:
+        q, legal = self.optimal_q(start), self.game.legal_table()
+        values = largest(mask(q, legal), -2)
+        unknowns = Unknowns(
+            start.flow[:-1, :, None] * start.policy, values, jnp.where(legal, values[:, :, None] - q, 0)
+        )
+        return unknowns, optax.adam(self.learning_rate).init(unknowns)
+
+    def update(self, state: ExactState, iteration: Array) -> ExactState:
+        unknowns, opt_state = state.memory
+        updates, opt_state = optax.adam(self.learning_rate).update(jax.grad(self.error)(unknowns), opt_state)
+        law, values, slacks = optax.apply_updates(unknowns, updates)
+        # An illegal action sits more than 1 below every legal one, which the projection turns into 0.
+        law = jnp.where(self.game.legal_table(), law, law.min() - 2)
+        law = jax.vmap(jax.vmap(optax.projections.projection_simplex))(law)
+        return self.adopt(self.policy_of(law), (Unknowns(law, values, jnp.maximum(slacks, 0)), opt_state))
+
+
+class OccupationMeasureInclusion(ExactSolver):
+    """Occupation-measure inclusion (Hu and Zhang, 2024), for monotone games.
+
+    L ← the Euclidean projection of L + learning_rate · (r(L) − perturbation · L) onto the laws that obey
+    the dynamics.
+    """
+
+    learning_rate: float = real(default=1e-3, above=0)
+    """The step."""
+    perturbation: float = real(default=0.0, low=0)
+    """Makes a monotone game strongly so."""
+    projection_steps: int = count(default=200)
+    """Steps of accelerated dual ascent in a projection, which starts from the last one's multipliers."""
+
+    def first_memory(self, start: ExactState) -> tuple[Array, Array]:
+        return start.flow[:-1, :, None] * start.policy, jnp.zeros_like(start.flow[:-1])
+
+    def project(self, problem: Frozen, point: Array, multipliers: Array) -> tuple[Array, Array]:
+        """The nearest law to `point` with no flow error, and its multipliers."""
+        legal = self.game.legal_table()
+
+        def nearest(multipliers: Array) -> Array:
+            pulled = multipliers[:, :, None] - problem.expected_next(multipliers)
+            return jnp.where(legal, jnp.maximum(point - pulled, 0), 0)
+
+        # Each variable enters constraints with total weight 2, so these bound the dual's curvature row by row.
+        ones = jnp.broadcast_to(legal, point.shape).astype(float)
+        curvature = 2 * (2 * ones.sum(-2) - problem._replace(start=0 * problem.start).flow_error(ones))
+
+        def ascend(step: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            now, before = carry
+            ahead = now + step / (step + 3) * (now - before)
+            return ahead + problem.flow_error(nearest(ahead)) / curvature, now
+
+        multipliers, _ = jax.lax.fori_loop(0, self.projection_steps, ascend, (multipliers, multipliers))
+        return nearest(multipliers), multipliers
+
+    def update(self, state: ExactState, iteration: Array) -> ExactState:
+        law, multipliers = state.memory
+        problem = Frozen.at(self.game, law)
+        rewards = problem.discount ** jnp.arange(self.game.horizon)[:, None, None, None] * problem.rewards
+        law, multipliers = self.project(
+            problem, law + self.learning_rate * (rewards - self.perturbation * law), multipliers
+        )
+        return self.adopt(self.policy_of(law), (law, multipliers))

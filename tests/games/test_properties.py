@@ -1,0 +1,86 @@
+"""What must hold for every game."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import mfjax
+from mfjax.games import GAMES
+from tests.helpers import KEY, monotone_game, random_policy
+
+ENUMERABLE = [name for name, kind in GAMES.items() if issubclass(kind, mfjax.Game)]
+
+
+@pytest.mark.parametrize("name", GAMES)
+def test_is_documented_and_passes_check(name):
+    assert "Source:" in GAMES[name].__doc__
+    mfjax.check(mfjax.make(name))
+
+
+@pytest.mark.parametrize("name", ENUMERABLE)
+def test_mass_is_conserved_and_sampled_agents_follow_the_flow(name):
+    game = mfjax.make(name, horizon=4)
+    policies, agents = np.stack([random_policy(game, seed) for seed in range(2)]), 20_000
+
+    @jax.jit
+    @jax.vmap
+    def measure(policy):
+        crowd = mfjax.play(game, policy, KEY, agents=agents)
+        return mfjax.flow(game, policy), mfjax.exploitability(game, policy), crowd.flow
+
+    flow, gain, empirical = measure(policies)
+    assert flow.min() >= 0
+    assert gain.min() >= 0
+    np.testing.assert_allclose(flow.sum(-1), 1, atol=1e-5)
+    assert np.all(np.abs(empirical - flow) <= 6 * np.sqrt(flow / agents) + 3 / agents * (flow > 0))
+
+
+@pytest.mark.parametrize(
+    "game",
+    [
+        mfjax.make("four_rooms", size=8, noise=0.6),
+        mfjax.make("congestion", maze="S..#.\n.#..G"),
+        mfjax.make("chasing", size=3),
+        mfjax.make("chasing", size=2, torus=True),
+        mfjax.make("crowd_2d", size=4, blocked=[(0, 1), (3, 3)]),
+        mfjax.make("crowd_avoidance"),
+    ],
+    ids=lambda game: type(game).__name__,
+)
+def test_stencil_equals_the_generic_kernel(game):
+    shape = (game.num_populations, game.num_actions, game.num_states)
+    joint, values = jax.random.uniform(KEY, shape) * game.legal_table(), jax.random.normal(KEY, shape)[:, 0]
+
+    @jax.jit
+    def both():
+        kernels = game.kernel(0, None), mfjax.Game.kernel(game, 0, None)
+        return [(kernel.push(joint), kernel.pull(values) * game.legal_table()) for kernel in kernels]
+
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), *both())
+
+
+def test_finite_crowds_approach_the_flow_as_one_over_root_n():
+    game, sizes = mfjax.make("sis", horizon=10), [100, 10_000]
+    policy, keys = random_policy(game), jax.random.split(KEY, 64)
+
+    def error(agents):
+        flows = jax.vmap(lambda key: mfjax.play(game, policy, key, agents=agents).flow)(keys)
+        return np.sqrt(np.mean((flows - mfjax.flow(game, policy)) ** 2))
+
+    assert error(sizes[0]) / error(sizes[1]) == pytest.approx(10, rel=0.2)
+
+
+def test_products_of_probabilities_ask_for_full_precision():
+    text = mfjax.train.lower(mfjax.OMD(monotone_game()), KEY).as_text()
+    products = re.findall(r"stablehlo.dot_general.*", text)
+    assert products
+    assert all("HIGHEST, HIGHEST" in product for product in products)
+
+
+def test_a_grid_game_holds_no_matrix_of_states_by_states():
+    game = mfjax.make("four_rooms", size=101, horizon=5)
+    memory = mfjax.train.lower(mfjax.OMD(game), KEY).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 10 * jnp.asarray(mfjax.uniform_policy(game)).nbytes
