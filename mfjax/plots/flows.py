@@ -112,7 +112,7 @@ def animation(
             artist.set_data(_image(view, flow[t], artist.norm) if view.is_map else flow[t])
         return artists
 
-    return FuncAnimation(figure, show, _times(view, _MOST_FRAMES), interval=150)
+    return FuncAnimation(figure, show, _times(view.flow.shape[1], _MOST_FRAMES), interval=150)
 
 
 def fleet(
@@ -140,7 +140,7 @@ def fleet(
 
 
 def _snapshots(view: View) -> Figure:
-    times = _times(view, _SNAPSHOTS)
+    times = _times(view.flow.shape[1], _SNAPSHOTS)
     height, width = _image(view, view.flow[0, 0], Normalize(0)).shape
     figure, grid = panels(len(view.flow), len(times), 2.1, 0.2 + 2 * np.clip(height / width, 0.7, 2.5))
     masses = view.flow[:, times].reshape(grid.size, -1)
@@ -165,7 +165,7 @@ def _lines(view: View) -> Figure:
 
 def _profiles(view: View) -> Figure:
     figure, grid = panels(len(view.flow), 2, 4.4, 3.2)
-    times, scale = _times(view, _SNAPSHOTS), _scale(view.flow)
+    times, scale = _times(view.flow.shape[1], _SNAPSHOTS), _scale(view.flow)
     for number, ((heat, lines), flow) in enumerate(zip(grid, view.flow, strict=True)):
         image = heat.imshow(flow.T.clip(scale.vmin), _MASS, scale, origin="lower", aspect="auto")
         figure.colorbar(image)
@@ -179,17 +179,29 @@ def _profiles(view: View) -> Figure:
 
 
 def _statistics(view: View) -> Figure:
-    """A panel for each statistic [T + 1, ...] that a simulator keeps of its crowd."""
+    """A row for each statistic [T + 1, ...] of a simulator: maps of [y, x], arrows of [y, x, 2], or lines."""
     leaves = jax.tree.leaves_with_path(view.flow)
-    figure, grid = panels(max(len(leaves), 1), 1, 5.4, 2.6)
-    for axes, (path, leaf) in zip(grid[:, 0], leaves, strict=False):
-        series = leaf.reshape(len(leaf), -1)
+    figure = Figure(figsize=(11.5, 2.4 * len(leaves) + 0.4), dpi=150, layout="constrained")
+    for part, (path, leaf) in zip(figure.subfigures(len(leaves), squeeze=False).flat, leaves, strict=True):
         name = verbatim(jax.tree_util.keystr(path, simple=True, separator=".") or "statistic")
-        if series.shape[1] <= _MOST_LINES:
-            axes.plot(series)
-        else:
-            figure.colorbar(axes.imshow(series.T, _MASS, origin="lower", aspect="auto"))
-        axes.set(xlabel="t", ylabel=name)
+        if leaf.ndim < 3 or min(leaf.shape[1:3]) < 3 or leaf.shape[3:] not in ((), (2,)):
+            axes = part.subplots()
+            axes.plot(leaf.reshape(len(leaf), -1))
+            axes.set(xlabel="t", ylabel=name)
+            continue
+        times, scale = _times(len(leaf), _SNAPSHOTS), Normalize(leaf.min(), leaf.max())
+        row = part.subplots(1, len(times), squeeze=False)[0]
+        for axes, t in zip(row, times, strict=True):
+            if leaf.ndim == 3:
+                drawn = axes.imshow(leaf[t], _MASS, scale, origin="lower")
+            else:
+                speed = np.linalg.norm(leaf, axis=-1)
+                top = speed.max() or 1
+                drawn = axes.quiver(
+                    *leaf[t].transpose(2, 0, 1), speed[t], clim=(0, top), scale=top, scale_units="x"
+                )
+            axes.set(title=f"t = {t}", xticks=[], yticks=[], aspect="equal")
+        part.colorbar(drawn, ax=list(row), label=name)
     return figure
 
 
@@ -232,8 +244,8 @@ def _scale(masses: np.ndarray) -> Normalize:
     return LogNorm(uniform / 10, peak) if peak > 10 * uniform else Normalize(0, peak or 1)
 
 
-def _times(view: View, most: int) -> list[int]:
-    return np.unique(np.linspace(0, view.flow.shape[1] - 1, most).round().astype(int)).tolist()
+def _times(count: int, most: int) -> list[int]:
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int)).tolist()
 
 
 def _population_name(view: View, number: int) -> str:

@@ -6,7 +6,6 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from mfjax.runs.description import Arrays
@@ -29,8 +28,8 @@ class Checkpoints:
         contents = [[name, array.shape, array.dtype.name, _checksum(array)] for name, array in arrays.items()]
         tree = {str(number): array for number, array in enumerate(arrays.values()) if array.size}
         try:
-            with _context():
-                _orbax().save(path, tree, custom_metadata={"contents": contents})
+            with _checkpointer() as checkpointer:
+                checkpointer.save(path, tree, custom_metadata={"contents": contents})
         except Exception as error:  # A full disk comes as any of several types.
             raise OSError(
                 f"could not write {path}, and earlier checkpoints are intact: {error!s:.300}"
@@ -60,8 +59,8 @@ class Checkpoints:
 
 
 def _read(path: Path) -> Arrays:
-    with _context():
-        contents, tree = _orbax().metadata(path).custom_metadata["contents"], _orbax().load(path)
+    with _checkpointer() as checkpointer:
+        contents, tree = checkpointer.metadata(path).custom_metadata["contents"], checkpointer.restore(path)
     arrays = {}
     for number, (name, shape, dtype, checksum) in enumerate(contents):
         arrays[name] = np.asarray(tree[str(number)]) if all(shape) else np.empty(shape, dtype)
@@ -74,15 +73,10 @@ def _checksum(array: np.ndarray) -> int:
     return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
 
-def _orbax() -> Any:
-    from orbax.checkpoint import v1  # Here, as it takes a while to load.
+def _checkpointer() -> Any:
+    """One that works alone in a distributed job. Orbax's `v1.save` would wait for the other processes."""
+    import orbax.checkpoint as ocp  # Here, as it takes a while to load.
 
-    return v1
-
-
-def _context() -> Any:
-    """Keeps Orbax from waiting for the other processes of a distributed job."""
-    context = _orbax().Context()
-    context.multiprocessing.active_processes = {jax.process_index()}
-    context.multiprocessing.barrier_sync_key_prefix = "mfjax"
-    return context
+    alone = ocp.options.MultiprocessingOptions(active_processes={0}, barrier_sync_key_prefix="mfjax")
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
