@@ -17,6 +17,8 @@ lint: install
 bench: install
 	$(BIN)/pip install -q -e ".[peers]"
 	$(BIN)/python -m bench.peers
+	$(BIN)/python -m bench.scaling solvers grids particles seeds
+	$(BIN)/python -m bench.sweep
 
 install: .venv/installed
 

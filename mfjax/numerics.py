@@ -2,12 +2,18 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 _SHORT = 12
+
+
+def settle(arrays: Any) -> Any:
+    """`arrays`, hidden from XLA's simplifier."""
+    return jax.lax.optimization_barrier(arrays)
 
 
 def _reduce(pairwise: Callable, reduction: Callable, array: Array, axis: int) -> Array:

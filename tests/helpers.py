@@ -52,3 +52,18 @@ def brute_force(initial, policy, transition, reward, terminal=None, legal=True, 
         best = np.where(legal, rewards + moves @ best, -np.inf).max(1)
         own = (policy[t] * (rewards + moves @ own)).sum(1)
     return np.array(flow), flow[0] @ (best - own)
+
+
+def riccati(game, variance):
+    """Gains [T], variances [T + 1] and value of the equilibrium a = gain · (m − x), with free controls."""
+    dt, q, kappa, keep = game.dt, game.cross_weight, game.gap_cost, 1 - game.mean_reversion * game.dt
+    curvature, constant, gains = game.terminal_cost, 0.0, []
+    for _ in range(game.horizon):
+        gain = (q + curvature * keep) / (1 + curvature * dt)
+        constant += curvature * game.volatility**2 * dt / 2
+        curvature = dt * (gain**2 - 2 * q * gain + kappa) + curvature * (keep - gain * dt) ** 2
+        gains.insert(0, gain)
+    variances = [variance]
+    for gain in gains:
+        variances.append((keep - gain * dt) ** 2 * variances[-1] + game.volatility**2 * dt)
+    return np.array(gains), np.array(variances), -curvature * variance / 2 - constant

@@ -11,14 +11,14 @@ from mfjax.solvers.exact import SocialOptimum
 
 
 def price_of_anarchy(game: Game) -> Array:
-    """Equilibrium cost over optimal cost where rewards are negative; optimal over equilibrium welfare where positive.
+    """Equilibrium cost over optimal cost or, where rewards are positive, optimal over equilibrium welfare.
 
     The equilibrium is the one that `solve` finds and the optimum may be local, so this is a lower bound.
     """
     equilibrium = solve(game)
     if not equilibrium.converged:
         raise ValueError(
-            f"solve found no equilibrium: its best has exploitability {equilibrium.metrics['exploitability'][-1]:g}"
+            f"solve found no equilibrium; its best scored {equilibrium.metrics['exploitability'][-1]:g}"
         )
     selfish = value(game, equilibrium.policy).sum()
     best = max(selfish, train(SocialOptimum(game), jax.random.key(0)).metrics["welfare"].max())

@@ -1,4 +1,4 @@
-"""What games on a grid share: a move, then a random slip, applied as shifts of the whole grid."""
+"""What games on a grid share: a move, then a random slip."""
 
 import abc
 from typing import Any, ClassVar
@@ -6,71 +6,15 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 
 from mfjax.config import is_traced, real
 from mfjax.games.base import Game, MeanField, ramps_and_bumps
-from mfjax.numerics import total
+from mfjax.games.stencil import Moves, Shifts, Stencil
+from mfjax.numerics import settle
 
-Moves = Cells = tuple[tuple[int, int], ...]
+Cells = tuple[tuple[int, int], ...]
 STAY = (0, 0)
-
-
-class Shifts(struct.PyTreeNode):
-    """The moves (dx, dy) on a grid whose cell (x, y) has index x + width·y."""
-
-    moves: Moves = struct.field(pytree_node=False)
-    layout: tuple[int, ...] = struct.field(pytree_node=False)
-    wraps: bool = struct.field(pytree_node=False)
-
-    def shift(self, array: Array, sign: int) -> list[Array]:
-        """For each move, its row of `array` [..., moves or 1, S], read `sign` moves away from each cell."""
-        width, cells, last = self.layout[1], array.shape[-1], array.shape[-2] - 1
-        if self.wraps:
-            grids = array.reshape(*array.shape[:-1], *self.layout)
-            return [
-                jnp.roll(grids[..., min(row, last), :, :], (-sign * dy, -sign * dx), (-2, -1)).reshape(
-                    *array.shape[:-2], cells
-                )
-                for row, (dx, dy) in enumerate(self.moves)
-            ]
-        offsets = [sign * (dx + width * dy) for dx, dy in self.moves]
-        reach = max(map(abs, offsets))
-        # Without the barrier XLA repeats the padding, bounds checks and all, inside every read.
-        padded = jax.lax.optimization_barrier(jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(reach, reach)]))
-        return [
-            padded[..., min(row, last), reach + by : reach + by + cells] for row, by in enumerate(offsets)
-        ]
-
-    def ahead(self, array: Array) -> list[Array]:
-        """For each move, `array` [..., S] at the cell that the move leads to."""
-        return self.shift(array[..., None, :], 1)
-
-
-class Stencil(struct.PyTreeNode):
-    """The kernel of a grid game. Both arrays are [moves, S]; a blocked move leaves the agent in place."""
-
-    shifts: Shifts
-    passable: Array
-    slips: Array
-
-    def push(self, joint: Array) -> Array:
-        return self._send(self.slips * self._send(joint)[:, None])
-
-    def pull(self, values: Array) -> Array:
-        after_move = sum(slip * value for slip, value in zip(self.slips, self._read(values), strict=True))
-        return jnp.stack(self._read(jnp.asarray(after_move)), 1)
-
-    def _send(self, masses: Array) -> Array:
-        """[P, moves, S] → [P, S]: where the mass that tries each move ends up."""
-        arrivals = self.shifts.shift(jnp.where(self.passable, masses, 0), -1)
-        return sum(arrivals, total(jnp.where(self.passable, 0, masses), 1))
-
-    def _read(self, values: Array) -> list[Array]:
-        """For each move, `values` [P, S] where it ends up."""
-        pairs = zip(self.passable, self.shifts.ahead(values), strict=True)
-        return [jnp.where(passable, ahead, values) for passable, ahead in pairs]
 
 
 class GridGame(Game):
@@ -159,11 +103,10 @@ class GridGame(Game):
         return targets[moved], self.slips(jnp.asarray(self.passable().T)[moved])
 
     def kernel(self, t: Array, field: MeanField) -> Stencil:
-        # The barrier spares the compiler from folding grid-sized constants, which is slow.
-        passable = jax.lax.optimization_barrier(jnp.asarray(self.passable()))
-        return Stencil(
-            Shifts(self.moves, self.layout, self.wraps), passable, jax.vmap(self.slips, 1, 1)(passable)
-        )
+        # Settling spares the compiler from folding grid-sized constants, which is slow.
+        passable = settle(jnp.asarray(self.passable()))
+        shifts, slips = Shifts(self.moves, self.layout, self.wraps), jax.vmap(self.slips, 1, 1)(passable)
+        return Stencil.of(shifts, passable, slips, blocked_is_legal=not isinstance(self, WalledGame))
 
 
 class WalledGame(GridGame):
@@ -176,7 +119,7 @@ class WalledGame(GridGame):
         return jnp.asarray(self.passable().T)[state]
 
     def legal_table(self) -> Array:
-        return jax.lax.optimization_barrier(jnp.asarray(self.passable()))
+        return settle(jnp.asarray(self.passable()))
 
     def slips(self, passable: Array) -> Array:
         return self.noise * passable / passable.sum() + (1 - self.noise) * ~np.any(self.moves, 1)

@@ -34,7 +34,7 @@ def read_maze(text: str) -> np.ndarray:
     for number, row in enumerate(rows, 1):
         if unknown := sorted(set(row) - set(_SYMBOLS)):
             raise ValueError(
-                f"maze row {number} holds {unknown[0]!r}; valid: # (wall), . or space (free), S (start), G (goal)"
+                f"maze row {number} holds {unknown[0]!r}; valid: # wall, . or space free, S start, G goal"
             )
         if len(row) != len(rows[0]):
             raise ValueError(f"maze row {number} has {len(row)} cells, but row 1 has {len(rows[0])}")

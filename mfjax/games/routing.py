@@ -1,3 +1,5 @@
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -111,7 +113,7 @@ class Routing(Game):
             [[end in (destination, None) for end in self.junctions] for _, destination in self.trips]
         )
         link = jnp.asarray(self.exits())[place, action]
-        options = [place * slots + wait - 1, self._arrived, link * slots + self.horizon]
+        options: list[Any] = [place * slots + wait - 1, self._arrived, link * slots + self.horizon]
         return jnp.select([wait > 0, finishing[population, place], link >= 0], options, place * slots)
 
     @property

@@ -52,7 +52,9 @@ class TabularGame(Game):
 
     @property
     def num_actions(self) -> int:
-        arrays = [table for table in (self.allowed, self.rewards, self.transition) if hasattr(table, "shape")]
+        arrays: list[Any] = [
+            table for table in (self.allowed, self.rewards, self.transition) if hasattr(table, "shape")
+        ]
         self.require(arrays or not self.joint, "with joint=True, give `legal` [S, A] so that A is known")
         shape = (arrays[0] if arrays else jax.eval_shape(_call, self.rewards, 0, self.initial)).shape
         self.require(len(shape) >= 2 and shape[1], f"reward must have shape [S, A], got {shape}")

@@ -10,7 +10,8 @@ class TreasureHunting(FreeStart):
     """Dig where everyone else digs; disagreement scatters the crowd.
 
     With the state-action law L, let D_x = ‖L_t − δ_(x,x)‖². At t = 0 the action picks the next state and
-    earns nothing. Later r = 1[a = x] · treasure_x · (1 − D_x/2), and P(x' | x, a) ∝ 1[x' = a] + scatter_t D_x.
+    earns nothing. Later r = 1[a = x] · treasure_x · (1 − D_x/2), and
+    P(x' | x, a) ∝ 1[x' = a] + scatter_t D_x.
 
     Source: Guo, Hu and Zhang (2022), as in MFGLib's `conservative_treasure_hunting`.
     """

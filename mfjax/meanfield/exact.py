@@ -53,16 +53,26 @@ def forward(game: Game, policy: Array) -> Array:
     return jnp.concatenate([flow, last[None]])
 
 
+def _bellman(game: Game) -> Callable[[Array, Array, Array, Array], Array]:
+    """(t, μ_t, π_t, V_{t+1}) → Q_t = r_t + γ P_t V_{t+1}, which is 0 where an action is illegal."""
+    kernel, legal = kernels(game), game.legal_table()
+
+    def q_values(t: Array, mu: Array, pi: Array, value: Array) -> Array:
+        field = mean_field(mu, pi)
+        return jnp.where(legal, game.reward_table(t, field) + kernel(t, field).pull(game.discount * value), 0)
+
+    return q_values
+
+
 def backward(
     game: Game, flow: Array, policy: Array, value_of: Callable[[Array, Any], Array], given: Any = None
 ) -> Array:
-    """Q_t = r_t + γ P_t V_{t+1} in the crowd of `flow` and `policy`, with V_t = value_of(Q_t, given_t)."""
-    kernel, legal = kernels(game), game.legal_table()
+    """Q in the crowd of `flow` and `policy`, with V_t = value_of(Q_t, given_t) and V_T = g."""
+    q_values = _bellman(game)
 
     def back_up(value: Array, now: tuple[Array, Array, Array, Any]) -> tuple[Array, Array]:
         t, mu, pi, given_now = now
-        field = mean_field(mu, pi)
-        q = jnp.where(legal, game.reward_table(t, field) + kernel(t, field).pull(game.discount * value), 0)
+        q = q_values(t, mu, pi, value)
         return value_of(q, given_now), q
 
     final = game.terminal_table(mean_field(flow[-1], policy[-1]))
@@ -91,7 +101,16 @@ def exploitability(game: Game, flow: Array, policy: Array) -> Array:
     By the performance difference lemma it equals Σ_t γ^t E[V*_t(x) − Q*_t(x, a)]. No term of that is
     negative, so rounding cannot make it so.
     """
-    best_q = optimal_q(game, flow, policy)
-    best = largest(mask(best_q, game.legal_table()), -2)
-    losses = flow[:-1] * total(policy * (best[:, :, None] - best_q), -2)
-    return jnp.sum(game.discount ** jnp.arange(game.horizon) * losses.sum((1, 2)))
+    q_values, legal = _bellman(game), game.legal_table()
+
+    def back_up(
+        later: tuple[Array, Array], now: tuple[Array, Array, Array]
+    ) -> tuple[tuple[Array, Array], None]:
+        (value, losses), (_, mu, pi) = later, now
+        q = q_values(*now, value)
+        best = largest(mask(q, legal), -2)
+        return (best, mu[:, None] * pi * (best[:, None] - q) + game.discount * losses), None
+
+    final = game.terminal_table(mean_field(flow[-1], policy[-1]))
+    times = jnp.arange(game.horizon), flow[:-1], policy
+    return jax.lax.scan(back_up, (final, jnp.zeros_like(policy[0])), times, reverse=True)[0][1].sum()

@@ -66,7 +66,7 @@ def roll_out(
     def field_at(t: Array | int, states: Any, actions: Array) -> Any:
         return game.summarise(states, actions) if fields is None else jax.tree.map(lambda f: f[t], fields)
 
-    def advance(states: Any, now: tuple[Array, Array]) -> tuple[Any, tuple[Episodes, Array]]:
+    def advance(states: Any, now: tuple[Array, Array]) -> tuple[Any, Episodes]:
         t, key = now
         action_keys, move_keys = jax.random.split(key, (2, *crowd))
         probabilities, notes = over_crowd(lambda p, x: behaviour(t, p, x), states)

@@ -22,7 +22,8 @@ def test_is_documented_and_passes_check(name):
 
 @pytest.mark.parametrize("name", ENUMERABLE)
 def test_mass_is_conserved_and_sampled_agents_follow_the_flow(name):
-    game = mfjax.make(name, horizon=4)
+    # At its defaults this one's kernel jumps with the mean, so that no finite crowd follows the flow.
+    game = mfjax.make(name, horizon=4, **({"mean_reversion": 0} if name == "linear_quadratic_mfglib" else {}))
     policies, agents = np.stack([random_policy(game, seed) for seed in range(2)]), 20_000
 
     @jax.jit
@@ -63,7 +64,7 @@ def test_stencil_equals_the_generic_kernel(game):
 
 
 def test_finite_crowds_approach_the_flow_as_one_over_root_n():
-    game, sizes = mfjax.make("sis", horizon=10), [100, 10_000]
+    game, sizes = mfjax.make("sis", horizon=10), [25, 2500]
     policy, keys = random_policy(game), jax.random.split(KEY, 64)
 
     def error(agents):

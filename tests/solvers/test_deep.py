@@ -21,6 +21,7 @@ TINY = {
     "updates": 2,
     "batch_size": 32,
     "network": mfjax.MLP((8,)),
+    "optimizer": optax.adam,
 }
 
 
@@ -77,7 +78,7 @@ def test_dmomd_on_four_rooms():
     assert found.shape == (401,)
     assert found[0] == pytest.approx(167.66, rel=1e-4)
     assert found[-1] < 3
-    assert mfjax.exploitability(game, result.policy) == pytest.approx(found[-1], rel=1e-2)
+    assert mfjax.exploitability(game, result.policy) == pytest.approx(float(found[-1]), rel=1e-2)
     np.testing.assert_allclose(result.flow, mfjax.flow(game, result.policy), atol=1e-5)
 
 
@@ -152,7 +153,7 @@ def test_reservoir_is_uniform_over_all_it_has_seen():
 def test_average_network_approaches_the_occupancy_weighted_mean_of_best_responses():
     game = monotone_game(states=5, horizon=4)
     config = mfjax.DAFP(
-        game, iterations=6, response_samples=40_000, average_updates=150, average_learning_rate=5e-3
+        game, iterations=6, response_samples=40_000, average_updates=400, average_learning_rate=3e-3
     )
     against = [None] + [random_policy(game, seed) for seed in range(5)]
     responses = [mfjax.train(mfjax.FixedPoint(game, 1, initial_policy=pi), KEY).policy for pi in against]

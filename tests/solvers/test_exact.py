@@ -53,10 +53,9 @@ def test_mfomo_objective_vanishes_at_an_equilibrium(loss):
     ],
 )
 def test_occupancy_solvers_converge_with_legal_actions_and_a_terminal_reward(config):
-    legal = np.arange(24).reshape(8, 3) % 5 > 0
-    found = curve(
-        config(monotone_game(horizon=3, legal=legal, terminal_reward=lambda mu: -3 * mu, discount=0.9))
-    )
+    legal, base = np.arange(24).reshape(8, 3) % 5 > 0, np.random.default_rng(0).uniform(size=(8, 3))
+    game = monotone_game(horizon=3, legal=legal, terminal_reward=lambda mu: -3 * mu, discount=0.9)
+    found = curve(config(game.replace(rewards=jax.tree_util.Partial(lambda t, mu: base - 3 * mu[:, None]))))
     assert found[-1] < 0.1 * found[0]
 
 
@@ -67,7 +66,7 @@ def test_solve_on_monotone_games(name):
     found = result.metrics["exploitability"]
     assert result.converged
     assert found[-1] <= 1e-4 * found[0]
-    assert mfjax.exploitability(game, result.policy) == pytest.approx(found[-1], rel=0.05, abs=1e-6)
+    assert mfjax.exploitability(game, result.policy) == pytest.approx(float(found[-1]), rel=0.05, abs=1e-6)
 
 
 def test_solve_is_blind_to_reward_scale_and_runs_under_vmap():

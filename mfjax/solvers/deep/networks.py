@@ -74,7 +74,7 @@ class NetworkPolicy(Policy):
 
 
 def muon(learning_rate: optax.ScalarOrSchedule, weight_decay: float = 0.0) -> optax.GradientTransformation:
-    """Muon on the hidden layers and Adam on the rest; it fits these small networks much better than Adam alone."""
+    """Muon on the hidden layers and Adam on the rest, which fits small networks better than Adam alone."""
 
     def hidden_matrices(params: Any) -> Any:
         def choose(path: tuple, weights: Array) -> Any:

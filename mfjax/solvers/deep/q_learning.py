@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import chex
 import flax.linen as nn
@@ -19,7 +19,9 @@ from mfjax.numerics import log_boltzmann, mask, normalise, total
 from mfjax.solvers.deep.networks import MLP, ActionScores, fit, muon
 from mfjax.solvers.targets import Munchausen
 
-Optimizer = optax.GradientTransformation | Callable[[optax.ScalarOrSchedule], optax.GradientTransformation]
+Optimizer: TypeAlias = (
+    optax.GradientTransformation | Callable[[optax.ScalarOrSchedule], optax.GradientTransformation]
+)
 Rule = Callable[[Array, Array, Any], Array]
 """(t, population, state) → one number for each action."""
 

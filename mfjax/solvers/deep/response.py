@@ -56,7 +56,7 @@ class BestResponse(QLearning):
 def approximate_exploitability(
     game: Simulator, policy: Policy | ArrayLike, key: Array, **settings: Any
 ) -> Estimate:
-    """Train a best response to `policy` from samples and measure its gain. `settings` go to `BestResponse`."""
+    """Train a response to `policy` from samples and measure its gain. `settings` go to `BestResponse`."""
     return _gain(BestResponse(game, **settings), as_policy(game, policy), key)
 
 

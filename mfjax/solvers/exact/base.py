@@ -49,7 +49,7 @@ class ExactSolver(GameSolver[ExactState]):
         return mask(jnp.log(jnp.maximum(policy, 1e-30)), self.game.legal_table())
 
     def policy_of(self, occupancy: Array, elsewhere: Array | None = None) -> Array:
-        """The policy with this law of state and action; uniform, or `elsewhere`, where a state has no mass."""
+        """The policy with this state-action law; where a state has no mass, uniform or `elsewhere`."""
         legal = self.game.legal_table()
         occupancy = jnp.where(legal, occupancy, 0)
         unvisited = total(occupancy, -2)[:, :, None] == 0

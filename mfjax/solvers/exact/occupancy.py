@@ -126,7 +126,7 @@ class OccupationMeasureInclusion(ExactSolver):
             pulled = multipliers[:, :, None] - problem.expected_next(multipliers)
             return jnp.where(legal, jnp.maximum(point - pulled, 0), 0)
 
-        # Each variable enters constraints with total weight 2, so these bound the dual's curvature row by row.
+        # Each variable enters constraints with total weight 2, so this bounds the dual's curvature by row.
         ones = jnp.broadcast_to(legal, point.shape).astype(float)
         curvature = 2 * (2 * ones.sum(-2) - problem._replace(start=0 * problem.start).flow_error(ones))
 

@@ -1,0 +1,100 @@
+"""mfjax beside its peers, on the same work, each in a fresh process on one core.
+
+python -m bench.peers
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tyro
+
+import mfjax
+from bench import peer_runs, safe_speed
+from bench.timing import isolated, report, time_training
+
+OPENSPIEL_ITERATIONS_TO_NINE = 100
+"""In a recorded run of its example, D-MOMD had not reached exploitability 9 after this many iterations."""
+
+
+def row(work: str, peer: str, theirs: dict[str, Any], ours: dict[str, Any], seconds: float) -> dict[str, Any]:
+    if "curve" in theirs:
+        np.testing.assert_allclose(
+            ours["curve"][1:][: len(theirs["curve"])], theirs["curve"], rtol=2e-3, err_msg=work
+        )
+    return {
+        "work": work,
+        "peer": peer,
+        "peer ms": 1e3 * theirs["seconds"],
+        "mfjax ms": 1e3 * seconds,
+        "ratio": theirs["seconds"] / seconds,
+        "compile s": ours.get("compile_s", ""),
+        "peer MiB": theirs.get("peak_mib", ""),
+        "mfjax MiB": ours["peak_mib"],
+    }
+
+
+def _omd(name: str, parameters: dict[str, Any], rate: float) -> dict[str, Any]:
+    return time_training(mfjax.OMD(mfjax.make(name, **parameters), 2000, rate))
+
+
+def _published(solver: str, settings: dict[str, Any]) -> dict[str, Any]:
+    return time_training(
+        getattr(mfjax, solver).published(mfjax.make("four_rooms"), iterations=10, **settings)
+    )
+
+
+def _to_nine() -> dict[str, Any]:
+    run = time_training(mfjax.DMOMD(mfjax.make("four_rooms"), iterations=100), repeats=1)
+    assert run["curve"][-1] <= 9
+    return run
+
+
+def _safe_step(case: tuple[str, str]) -> dict[str, Any]:
+    slowdown = safe_speed.AUTHORS_MATRIX_RATE / safe_speed.matrix_rate()
+    return {"slowdown": slowdown, "seconds": safe_speed.step_seconds(safe_speed.authors_config(*case))}
+
+
+def rows() -> Iterator[dict[str, Any]]:
+    ours = isolated(_omd, "four_rooms", {}, 0.1)
+    theirs = isolated(peer_runs.openspiel_omd, 5)
+    yield row(
+        "OMD iteration with exploitability, four rooms", "OpenSpiel", theirs, ours, ours["warm_s"] / 2000
+    )
+    for name, parameters, their_name in [
+        ("sis", {"horizon": 51}, "susceptible_infected"),
+        ("building_evacuation", {}, "building_evacuation"),
+    ]:
+        ours, theirs = isolated(_omd, name, parameters, 1.0), isolated(peer_runs.mfglib_omd, their_name, 200)
+        yield row(f"the same, {name}", "MFGLib", theirs, ours, ours["warm_s"] / 2000)
+
+    # Both sides sample 1,000 episodes and take a gradient step of 128 for every 64 transitions.
+    ours = isolated(_published, "DMOMD", {"rounds": 125, "samples": 320, "updates": 5})
+    dmomd = isolated(peer_runs.openspiel_dmomd)
+    yield row("D-MOMD iteration, 40,000 transitions", "OpenSpiel", dmomd, ours, ours["warm_s"] / 10)
+
+    # A fifth of the example's iteration: 600 episodes with a step for every 40 transitions, then the average.
+    work = {"rounds": 75, "samples": 320, "updates": 8, "response_samples": 800, "average_updates": 400}
+    ours, theirs = isolated(_published, "DAFP", work), isolated(peer_runs.openspiel_dafp, 600, 20, 400)
+    yield row("D-AFP iteration, 24,800 transitions", "OpenSpiel", theirs, ours, ours["warm_s"] / 10)
+
+    ours, theirs = isolated(_to_nine), {"seconds": OPENSPIEL_ITERATIONS_TO_NINE * dmomd["seconds"]}
+    work = "D-MOMD to exploitability 9, compilation included"
+    yield row(work, "OpenSpiel, 100 × the iteration above", theirs, ours, ours["compile_s"] + ours["warm_s"])
+
+    for case, recorded in safe_speed.AUTHORS_SECONDS.items():
+        ours = isolated(_safe_step, case)
+        work, theirs = (
+            f"Safe gradient step, {case[0]}, {case[1]} dynamics",
+            {"seconds": recorded * ours["slowdown"]},
+        )
+        yield row(work, "authors' recorded time, scaled by matrix rate", theirs, ours, ours["seconds"])
+
+
+def main(out: Path = Path("runs/bench")) -> None:
+    report("peers", list(rows()), out)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,79 @@
+"""The kernel of a grid game: a move and then a slip, each applied as shifts of the whole grid."""
+
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from mfjax.numerics import settle, total
+
+Moves = tuple[tuple[int, int], ...]
+
+
+class Shifts(struct.PyTreeNode):
+    """The moves (dx, dy) on a grid whose cell (x, y) has index x + width·y."""
+
+    moves: Moves = struct.field(pytree_node=False)
+    layout: tuple[int, ...] = struct.field(pytree_node=False)
+    wraps: bool = struct.field(pytree_node=False)
+
+    def read(self, array: Array, sign: int) -> list[Array]:
+        """For each move, its row of `array` [..., moves or 1, S], read `sign` moves away from each cell."""
+        width, cells = self.layout[1], array.shape[-1]
+        rows = np.minimum(np.arange(len(self.moves)), array.shape[-2] - 1)
+        if self.wraps:
+            grids = settle(array).reshape(*array.shape[:-1], *self.layout)
+            rolled = (
+                jnp.roll(grids[..., row, :, :], (-sign * dy, -sign * dx), (-2, -1))
+                for row, (dx, dy) in zip(rows.tolist(), self.moves, strict=True)
+            )
+            return [grid.reshape(*array.shape[:-2], cells) for grid in rolled]
+        offsets = [sign * (dx + width * dy) for dx, dy in self.moves]
+        reach = max(map(abs, offsets))
+        # Settled, this stays a plain copy. XLA would make it a pad, with bounds checks in every read.
+        margin, array = settle((jnp.zeros((*array.shape[:-1], reach), array.dtype), array))
+        padded = settle(jnp.concatenate([margin, array, margin], -1))
+        return [
+            padded[..., row, reach + by :][..., :cells]
+            for row, by in zip(rows.tolist(), offsets, strict=True)
+        ]
+
+
+class Stencil(struct.PyTreeNode):
+    """Each array is [moves, S]. A blocked move leaves the agent in place."""
+
+    shifts: Shifts
+    passable: Array | None
+    """None if no legal move is blocked."""
+    slips_out: Array
+    """The probability of leaving each cell by each slip."""
+    slips_in: Array
+    """The same, listed under the cell of arrival."""
+
+    @classmethod
+    def of(cls, shifts: Shifts, passable: Array, slips: Array, *, blocked_is_legal: bool) -> Self:
+        stays = ~np.any(shifts.moves, 1)[:, None]
+        slips = jnp.where(passable, slips, 0) + stays * total(jnp.where(passable, 0, slips), 0)
+        return cls(shifts, passable if blocked_is_legal else None, slips, jnp.stack(shifts.read(slips, -1)))
+
+    def push(self, joint: Array) -> Array:
+        leaving = joint if self.passable is None else jnp.where(self.passable, joint, 0)
+        moved = _sum(self.shifts.read(leaving, -1))
+        if self.passable is not None:
+            moved += total(jnp.where(self.passable, 0, joint), 1)
+        return self._slip(self.slips_in, moved, -1)
+
+    def pull(self, values: Array) -> Array:
+        moved = self._slip(self.slips_out, values, 1)
+        ahead = jnp.stack(self.shifts.read(moved[:, None], 1), 1)
+        return ahead if self.passable is None else jnp.where(self.passable, ahead, moved[:, None])
+
+    def _slip(self, weights: Array, array: Array, sign: int) -> Array:
+        neighbours = self.shifts.read(array[:, None], sign)
+        return _sum([weight * there for weight, there in zip(weights, neighbours, strict=True)])
+
+
+def _sum(arrays: list[Array]) -> Array:
+    return sum(arrays[1:], arrays[0])
