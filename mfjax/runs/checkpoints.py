@@ -27,19 +27,16 @@ class Checkpoints:
         # Orbax takes no empty array, and does not notice a changed byte.
         contents = [[name, array.shape, array.dtype.name, _checksum(array)] for name, array in arrays.items()]
         tree = {str(number): array for number, array in enumerate(arrays.values()) if array.size}
+        self._keep_only(earlier)
         try:
             with _checkpointer() as checkpointer:
                 checkpointer.save(path, tree, custom_metadata={"contents": contents})
         except Exception as error:  # A full disk comes as any of several types.
+            self._keep_only(earlier)
             raise OSError(
-                f"could not write {path}, and earlier checkpoints are intact: {error!s:.300}"
+                f"could not write {path}; earlier checkpoints are intact: {error!s:.300}"
             ) from error
-        else:
-            earlier.append(path)
-        finally:
-            kept = [path for path in earlier if path not in self._damaged][-KEPT:]
-            for leftover in set(self._folder.glob("[0-9]*")) - set(kept):
-                shutil.rmtree(leftover, ignore_errors=True)
+        self._keep_only([*(path for path in earlier if path not in self._damaged), path][-KEPT:])
 
     def newest(self) -> Arrays | None:
         """The newest that is undamaged."""
@@ -50,6 +47,10 @@ class Checkpoints:
                 warnings.warn(f"skipping the damaged checkpoint {path}: {error!s:.100}", stacklevel=2)
                 self._damaged.add(path)
         return None
+
+    def _keep_only(self, kept: list[Path]) -> None:
+        for path in set(self._folder.glob("[0-9]*")) - set(kept):
+            shutil.rmtree(path, ignore_errors=True)
 
     def _paths(self) -> list[Path]:
         """Oldest first. One that was cut short has a suffix."""
