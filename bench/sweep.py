@@ -132,6 +132,7 @@ def main(quick: bool = False, out: Path = Path("runs/bench")) -> None:
     rows: list[dict[str, Any]] = []
 
     def compare(name: str, first: float, second: float, unit: str, goal: str) -> None:
+        print(f"{name}: {second / first:.2f}x", file=sys.stderr, flush=True)
         rows.append(
             {
                 "work": name,
