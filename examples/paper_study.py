@@ -15,9 +15,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import mfjax
-import mfjax.plots
 
 GAMES = ("sis", "linear_quadratic", "four_rooms", "congestion", "chasing")
+SOLVERS = ("D-MOMD", "D-AFP", "D-FP", "D-PI", "D-BI")
 SAMPLES = 8192
 SEARCH_SEED = 1000
 
@@ -67,8 +67,9 @@ def draw(axes: Axes, curves: np.ndarray, label: str, colour: str, transitions: i
 def main(
     out: Path = Path("runs/study"),
     games: tuple[str, ...] = GAMES,
+    solvers: tuple[str, ...] = SOLVERS,
     seeds: int = 5,
-    rounds: int = 500,
+    rounds: int = 400,
     quick: bool = False,
 ) -> None:
     if quick:
@@ -78,7 +79,9 @@ def main(
     table = ["| Game | Solver | Setting | Median | Range | Exact twin |", "|---|---|---|---|---|---|"]
     for name, (deep_axes, exact_axes) in zip(games, panels.T, strict=True):
         game = mfjax.make(name)
-        for index, (solver, (config, grid)) in enumerate(contenders(game, rounds).items()):
+        entries = contenders(game, rounds)
+        for index, solver in enumerate(solvers):
+            config, grid = entries[solver]
             setting = mfjax.sweep(config, [SEARCH_SEED], grid, out / name / solver / "search").best
             best = config.replace(**setting)
             runs = mfjax.sweep(best, seeds, directory=out / name / solver / "final")
@@ -101,4 +104,5 @@ def main(
 
 
 if __name__ == "__main__":
+    mfjax.runs.use_all_cores()
     tyro.cli(main)

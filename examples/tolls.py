@@ -11,7 +11,7 @@ import mfjax
 
 # The routes top, bottom and zigzag, by the links that they use. A link takes free time + slope × load.
 USES = np.array([[1, 1, 0, 0, 0], [0, 0, 1, 1, 0], [1, 0, 0, 1, 1]])
-FREE_TIME, SLOPE = np.array([0, 1, 1, 0, 0.1]), np.array([1, 0, 0, 1, 0])
+FREE_TIME, SLOPE = np.array([0, 1, 1, 0, 0]), np.array([1, 0, 0, 1, 0])
 
 
 def with_tolls(tolls: Array) -> mfjax.Game:

@@ -2,6 +2,7 @@ from . import config as config
 from . import control as control
 from . import games as games
 from . import plots as plots
+from . import runs as runs
 from .analysis.implicit import logit_equilibrium as logit_equilibrium
 from .analysis.solve import solve as solve
 from .analysis.welfare import price_of_anarchy as price_of_anarchy

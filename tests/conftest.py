@@ -6,3 +6,11 @@ import pytest
 def float64():
     with jax.enable_x64():
         yield
+
+
+@pytest.fixture
+def quick_compilation():
+    """Halves the time of a test that compiles much and computes little."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)

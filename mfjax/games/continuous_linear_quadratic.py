@@ -21,7 +21,7 @@ class ContinuousLinearQuadratic(QuadraticCosts, Simulator):
     x' = x + (a + K (m_t − x)) Δ + σ √Δ ξ with ξ standard normal, and the rewards of `linear_quadratic`.
     x_0 is normal. With free controls, the equilibrium is linear in m_t − x and solves a Riccati equation.
 
-    Source: Carmona, Fouque and Sun (2015), in discrete time.
+    Source: the model of `linear_quadratic`, without its grid.
     """
 
     dt: float = real(default=0.2, above=0)

@@ -13,7 +13,7 @@ class EquilibriumPrice(FreeStart):
     p = (demand/(base_supply + E[q]))^(1/elasticity),
     r = (p − c_0) q − c_1 q² − c_2 h − (c_2 + c_3) max(q − x, 0) − c_4 x.
 
-    Source: Guo, Hu, Xu and Zhang (2020), as in MFGLib's `equilibrium_price`.
+    Source: Guo, Hu and Zhang (2022), as in MFGLib's `equilibrium_price`.
     """
 
     horizon: int = count(default=5)

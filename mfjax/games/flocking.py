@@ -32,7 +32,7 @@ class Flocking(Simulator):
     start uniform, the velocities shifted by `wind` along x. Neighbours are weighted by a kernel on a grid,
     so the cost is linear in the number of birds.
 
-    Source: after Perrin et al. (IJCAI 2021); the weights and the kernel are ours.
+    Source: our own model, with a Cucker–Smale reward.
     """
 
     horizon: int = count(default=20)

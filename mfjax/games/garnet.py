@@ -12,7 +12,7 @@ class Garnet(Game):
     r = R(x, a) − aversion · log μ_t(x). Each (x, a) has `branching` successors drawn with replacement, with
     probabilities uniform on the simplex. R is uniform on [0, 1] with probability `reward_density`, else 0.
 
-    Source: Pérolat et al. (AAMAS 2022). OpenSpiel's `mfg_garnet` draws other tables from the same seed.
+    Source: OpenSpiel's `mfg_garnet`, which draws other tables from the same seed.
     """
 
     size: int = count(default=10)

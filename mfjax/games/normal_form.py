@@ -44,7 +44,7 @@ class NormalForm(OneShot):
     dom: α + γ, β, α + γ − 1/4.
     biased_indirect_rps: 0.5β − 0.3γ, 0.3γ − 0.7α, 0.7α − 0.5β.
 
-    Source: Muller et al. (AAMAS 2022), as in OpenSpiel's `mean_field_nfg`.
+    Source: OpenSpiel's `mean_field_nfg`.
     """
 
     payoff: str = choice("coop", "dom", "biased_indirect_rps", default="coop")

@@ -42,7 +42,7 @@ def to_public(policy: Array) -> Array:
     return policy.transpose(1, 0, 3, 2)
 
 
-to_internal = to_public
+to_internal = to_public  # The swap is its own inverse.
 
 
 def over_situations(game: Game, function: Any) -> Array:
@@ -53,12 +53,15 @@ def over_situations(game: Game, function: Any) -> Array:
 
 
 def require_enumerable(game: Any, user: str) -> None:
+    """Raise unless tables over the game's states exist and fit in memory."""
     if not isinstance(game, Game):
         raise ValueError(f"{user} needs a game whose states can be listed, got {type(game).__name__}")
+    game.require_memory()
 
 
 def uniform_policy(game: Game) -> Array:
     """[P, T, S, A]: uniform over the legal actions."""
+    require_enumerable(game, "uniform_policy")
     return to_public(exact.uniform_policy(game))
 
 

@@ -10,6 +10,7 @@ from jax import Array
 from mfjax.games import MeanField, Simulator
 from mfjax.games.base import draw
 from mfjax.meanfield.policies import Policy
+from mfjax.numerics import total
 
 Behaviour = Callable[[Array, Array, Any], tuple[Array, Any]]
 """(t, population, state) → the probabilities of the actions [A], and anything else worth recording."""
@@ -73,6 +74,7 @@ def roll_out(
         actions = over_crowd(lambda _, key, odds: draw(key, odds), action_keys, probabilities)
         field = field_at(t, states, actions)
         rewards = over_crowd(lambda p, x, a: game.reward(t, p, x, a, paid_by(field)), states, actions)
+        rewards = jnp.where(total(probabilities, -1) > 0, rewards, jnp.nan)  # A NaN policy earns no number.
         moved = over_crowd(lambda p, key, x, a: game.step(key, t, p, x, a, field), move_keys, states, actions)
         return moved, Episodes(states, actions, rewards.astype(float), notes, field)
 

@@ -8,6 +8,7 @@ import pytest
 import mfjax
 from tests.helpers import KEY, curve
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 MOVES = np.full((3, 2, 3), 1 / 3)
 
 
@@ -109,6 +110,7 @@ def test_a_nan_network_gets_no_score(solver):
     policy = mfjax.train(solver(table(), iterations=0), KEY).policy
     broken = policy.replace(params=jax.tree.map(lambda leaf: leaf * jnp.nan, policy.params))
     assert jnp.isnan(mfjax.exploitability(table(), broken))
+    assert jnp.isnan(mfjax.play(table(), broken, KEY, agents=3).rewards).all()
 
 
 def test_a_policy_of_the_wrong_shape_is_named():

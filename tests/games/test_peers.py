@@ -15,7 +15,7 @@ TWINS = {
     "munchausen_omd": lambda game, block: mfjax.MunchausenOMD(game, 10, tau=1 / block["lr"]),
     "boltzmann_policy_iteration": lambda game, block: mfjax.PolicyIteration(game, 10, 1 / block["lr"]),
 }
-pytestmark = pytest.mark.usefixtures("float64")
+pytestmark = pytest.mark.usefixtures("float64", "quick_compilation")
 
 
 def assert_matches(found, expected):

@@ -11,6 +11,7 @@ import mfjax
 from mfjax.games import GAMES
 from tests.helpers import KEY, monotone_game, random_policy
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 ENUMERABLE = [name for name, kind in GAMES.items() if issubclass(kind, mfjax.Game)]
 
 

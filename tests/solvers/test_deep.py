@@ -90,7 +90,7 @@ def test_defaults_are_blind_to_reward_scale(solver, share):
 
 
 @pytest.mark.parametrize("solver", [mfjax.DMOMD, mfjax.DAFP])
-def test_vmap_compiles_once_and_agrees_with_separate_runs(solver, float64):
+def test_vmap_compiles_once_and_agrees_with_separate_runs(solver, float64, quick_compilation):
     names = ["learning_rate", "tau", "alpha"] if solver is mfjax.DMOMD else ["learning_rate"]
     values, keys = np.array([[1e-3, 5.0, 1.0, 1.0], [3e-3, 9.0, 0.9, 0.5]]), jax.random.split(KEY)
 
@@ -114,7 +114,7 @@ class Residual(nn.Module):
         return features + nn.Dense(len(features))(nn.tanh(nn.Dense(8)(features)))
 
 
-def test_own_network_and_optimiser_and_evaluation_does_not_touch_training():
+def test_own_network_and_optimiser_and_evaluation_does_not_touch_training(quick_compilation):
     config = mfjax.DMOMD(monotone_game(), **TINY | {"network": Residual(), "optimizer": optax.sgd(0.1)})
     often, seldom = (mfjax.train(config.replace(eval_every=every), KEY) for every in (1, 3))
     assert often.metrics["exploitability"][-1] != often.metrics["exploitability"][0]

@@ -36,7 +36,7 @@ class Searcher(ExactSolver):
     iterations: int = count(default=3000, low=0)
     tolerance: float | None = real(default=None, low=0)
     """Stop at this share of the uniform policy's exploitability. By default 10⁻⁴ counts as converged, and
-    the search goes on for as long as it halves exploitability every 100 iterations."""
+    the search goes on to a quarter of that, and for as long as exploitability halves every 100 iterations."""
 
     @abc.abstractmethod
     def first_iterate(self, policy: Array) -> Any:
@@ -68,10 +68,9 @@ class Searcher(ExactSolver):
             milestone, waited = optax.tree.where(best < milestone / 2, (best, 0), (milestone, waited + 1))
             return ExactState(policy, flow, Search(best, goal, milestone, waited, iterate))
 
-        polishing = (self.tolerance is None) & (state.memory.waited < _PATIENCE)
-        return jax.lax.cond(
-            (state.memory.best > state.memory.goal) | polishing, search, lambda state: state, state
-        )
+        memory = state.memory
+        polishing = (self.tolerance is None) & ((memory.waited < _PATIENCE) | (memory.best > memory.goal / 4))
+        return jax.lax.cond((memory.best > memory.goal) | polishing, search, lambda state: state, state)
 
     def evaluate(self, state: ExactState) -> Metrics:
         return {"exploitability": state.memory.best, "converged": state.memory.best <= state.memory.goal}

@@ -1,0 +1,68 @@
+"""The code in the README, the manual and examples/ runs."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    """Work in a folder with the trips files that the manual names."""
+    monkeypatch.chdir(tmp_path)
+    points = np.random.default_rng(0).normal([-73.98, 40.75] * 2, 0.01, (500, 4))
+    trips = pd.DataFrame(points, columns=["pickup_lon", "pickup_lat", "dropoff_lon", "dropoff_lat"])
+    trips = pd.DataFrame({"fare": 9.5, "day": 1, "booked": np.arange(500) % 24}).join(trips)
+    trips.to_csv("trips.csv", index=False)
+    for name in ("no_header.csv", "taxi-traffic-test.csv"):
+        trips.to_csv(name, index=False, header=False)
+
+
+def run_example(name, **options):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"](quick=True, **options)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+)
+def test_code_in_the_manual_runs(page):
+    exec(compile("\n".join(BLOCK.findall(page.read_text())), page.name, "exec"), {"__name__": __name__})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_in_the_manual_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_example_recovers_aversion(quick_compilation):
+    assert run_example("recover_aversion") == pytest.approx(0.6, rel=0.01)
+
+
+def test_the_example_finds_tolls(quick_compilation):
+    before, after = run_example("tolls")
+    assert before == pytest.approx(2 / 1.5, rel=0.01)
+    assert after - 1 < 0.1 * (before - 1)
+
+
+def test_the_study_draws_its_figure(quick_compilation):
+    run_example("paper_study", games=("sis",), solvers=("D-BI",))
+    assert "| sis | D-BI |" in Path("runs/study/quick/study.md").read_text()
+    assert Path("runs/study/quick/study.png").exists()
+
+
+CHECKED_ABOVE = {"recover_aversion", "tolls", "paper_study"}
+
+
+@pytest.mark.parametrize(
+    "name", sorted({path.stem for path in (ROOT / "examples").glob("*.py")} - CHECKED_ABOVE)
+)
+def test_other_examples_run(name, quick_compilation):
+    run_example(name)
