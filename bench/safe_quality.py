@@ -35,7 +35,7 @@ def rows(study: Study, trips: Path | None) -> Iterator[Row]:
         case "city":
             for agents in (10, 5, 1):
                 yield (
-                    f"city, {agents} agents",
+                    f"city, agents={agents}",
                     SafeUCRL(*safe_tasks.city(trips), episodes=40, agents=agents),
                     8,
                 )
@@ -45,6 +45,7 @@ def rows(study: Study, trips: Path | None) -> Iterator[Row]:
         case "ablations":
             yield "swarm, no constraint", swarm.replace(constraint=None), 4
             yield "swarm, zero margin", swarm.replace(lipschitz=0.0), 4
+            yield "jam, zero margin", SafeUCRL(*nonlinear["jam"], lipschitz=0.0), 10
             yield "swarm, no probing", swarm.replace(probing=0.0), 4
             yield "swarm, ensemble", swarm.replace(model=Ensemble()), 4
             yield "swarm, ensemble, L_h = 1e-6", swarm.replace(model=Ensemble(), lipschitz=1e-6), 4

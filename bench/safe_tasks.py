@@ -44,7 +44,7 @@ def herd() -> Task:
     def reward(t: Array, s: Array, mu: Array, a: Array) -> Array:
         return 20 * jnp.sin(2 * np.pi * s) - a**2 / 2
 
-    return CustomEnvironment(ring, drift, reward, noise=0.14, horizon=50, action_limit=7.0), MinEntropy(0.9)
+    return CustomEnvironment(ring, drift, reward, noise=0.14, horizon=50, action_limit=7.0), MinEntropy(0.95)
 
 
 def jam() -> Task:

@@ -21,10 +21,11 @@ def draw(city: Vehicles, result: Result) -> Figure:
     figure = Figure(figsize=(11, 7), layout="constrained")
     top, bottom = figure.subfigures(2)
     standing = propagate(city, lambda t, mu: jax.numpy.zeros((len(mu), 2)))
+    # The last state that earns a reward is μ_{T−1}; μ_T only has to keep the constraint.
     maps = {
         "Demand": city.demand.pickups,
-        "Fleet before learning (last step)": standing.flow[-1],
-        "Fleet after learning (last step)": result.flow[0, -1],
+        "Fleet before learning": standing.flow[-2],
+        "Fleet after learning": result.flow[0, -2],
     }
     colours = PowerNorm(0.5, 0, max(shares.max() for shares in maps.values()))
     for axes, (title, shares) in zip(top.subplots(1, 3), maps.items(), strict=True):
