@@ -22,10 +22,16 @@ SAMPLES = 8192
 SEARCH_SEED = 1000
 
 
+def exact_curve(config: Any) -> np.ndarray:
+    return np.asarray(mfjax.train(config, jax.random.key(0)).metrics["exploitability"])
+
+
 def contenders(game: mfjax.Game, rounds: int) -> dict[str, tuple[Any, dict[str, list]]]:
     """Each solver's config, with `rounds` × `SAMPLES` transitions in all, and its three settings."""
-    gain_per_step = float(mfjax.exploitability(game, mfjax.uniform_policy(game))) / game.horizon
-    temperatures = {"temperature": [gain_per_step * factor for factor in (0.3, 2, 10)]}
+    # Good temperatures span orders of magnitude, so D-BI tries its exact twin's best and two below.
+    twins = [mfjax.BoltzmannIteration(game, math.ceil(rounds / 10), 2.0**power) for power in range(-5, 8)]
+    best = min(twins, key=lambda twin: exact_curve(twin)[-1]).temperature
+    temperatures = {"temperature": [best / 16, best / 4, best]}
     rates = {"learning_rate": [7e-4, 2e-3, 6e-3]}
     slow = {"iterations": math.ceil(rounds / 10), "rounds": 10}
     # D-AFP's budget includes what it samples for its reservoir.
@@ -53,8 +59,7 @@ def twin_curve(config: Any) -> np.ndarray:
             mfjax.DPI: mfjax.PolicyIteration,
         }
         twins = [kinds[type(config)](game, iterations)]
-    curves = [np.asarray(mfjax.train(twin, jax.random.key(0)).metrics["exploitability"]) for twin in twins]
-    return min(curves, key=lambda curve: curve[-1])
+    return min(map(exact_curve, twins), key=lambda curve: curve[-1])
 
 
 def draw(axes: Axes, curves: np.ndarray, label: str, colour: str, transitions: int) -> None:

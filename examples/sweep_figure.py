@@ -14,7 +14,6 @@ def main(out: Path = Path("runs/steps"), quick: bool = False) -> None:
         out: The run directory.
         quick: A few iterations only, in a directory of their own.
     """
-    use_all_cores()
     directory = out.with_name(f"{out.name}-quick") if quick else out
     config = mfjax.OMD(
         mfjax.make("four_rooms"), iterations=10 if quick else 20_000, eval_every=1 if quick else 20
@@ -29,4 +28,5 @@ def main(out: Path = Path("runs/steps"), quick: bool = False) -> None:
 
 
 if __name__ == "__main__":
+    use_all_cores()
     tyro.cli(main)

@@ -172,16 +172,16 @@ class Config:
 
     def on_device(self) -> Self:
         """A copy for use inside one run: leaves are JAX arrays, with floats in the default precision."""
-        self._require_scalars()
+        self.require_scalars()
         arrays = jax.tree.map(jnp.asarray, self)
         return jax.tree.map(lambda leaf: leaf.astype(float) if leaf.dtype.kind == "f" else leaf, arrays)
 
-    def _require_scalars(self) -> None:
-        # A batch of settings is valid input to `vmap`, but inside one run it would broadcast silently.
+    def require_scalars(self) -> None:
+        """Refuse a batch of settings: it is valid input to `vmap`, but in one run it would broadcast."""
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if isinstance(value, Config):
-                value._require_scalars()
+                value.require_scalars()
             elif field.metadata.get("kind") == "real" and value is not None:
                 message = "{} must be one number, got shape {}; use jax.vmap or sweep for several"
                 self.require(jnp.ndim(value) == 0, message, field.name, jnp.shape(value))

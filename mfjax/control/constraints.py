@@ -77,9 +77,9 @@ class _AllOf(Constraint):
     def __call__(self, mu: Array) -> Array:
         return jnp.concatenate([part(mu).ravel() for part in self.parts])
 
-    def _require_scalars(self) -> None:
+    def require_scalars(self) -> None:
         for part in self.parts:
-            part._require_scalars()
+            part.require_scalars()
 
 
 def as_constraint(given: Callable | Sequence[Callable]) -> Constraint:

@@ -123,13 +123,13 @@ def fleet(
     if view.demand is None:
         raise ValueError("a picture of the fleet needs an environment with a demand, such as vehicles")
     demand, (flow,) = np.atleast_2d(view.demand), view.flow
-    masses = np.stack([demand[-1], flow[0], flow[-1]])
+    masses = np.stack([demand[-1], flow[0], flow[-2]])  # The last row earns nothing, so nothing steers it.
     figure, (row,) = panels(1, 3, 3.2, 3.8)
     _maps(figure, row, view, masses, _scale(masses))
     titles = (
         "demand" + " in the last period" * (len(demand) > 1),
         "fleet at t = 0",
-        f"fleet at t = {len(flow) - 1}",
+        f"fleet at t = {len(flow) - 2}",
     )
     for axes, title in zip(row, titles, strict=True):
         axes.set_title(title, fontsize="medium")

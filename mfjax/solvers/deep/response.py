@@ -1,5 +1,6 @@
 """Exploitability where states cannot be listed: what a freshly trained best response gains."""
 
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -24,15 +25,21 @@ class Estimate(NamedTuple):
 
 
 class BestResponse(QLearning):
-    """DQN from scratch against a frozen cloud of particles."""
+    """DQN from scratch against a frozen cloud of particles, scored in a second one."""
 
     rounds: int = count(default=300)
-    particles: int = count(default=10_000, low=2)
-    """The size of the cloud, and the number of scoring episodes."""
+    particles: int = count(default=100_000, low=2)
+    """The size of the two clouds, and the number of scoring episodes."""
 
     def gain_over(self, policy: Policy, key: Array) -> Estimate:
         game, (crowd_key, network_key, learn_key, score_key) = self.game, jax.random.split(key, 4)
-        fields = roll_out(game, follow(game, policy), crowd_key, self.particles).fields
+
+        def cloud(key: Array) -> Any:
+            return roll_out(game, follow(game, policy), key, self.particles).fields
+
+        # Scored in the cloud that it learnt in, the response would profit from that cloud's noise.
+        clouds = jax.lax.map(cloud, jax.random.split(crowd_key))
+        fields, scoring_fields = (jax.tree.map(itemgetter(index), clouds) for index in range(2))
         optimizer = self.build_optimizer(self.learning_rate, self.anneal, self.rounds * self.updates)
 
         def log_policy(*situation: Any) -> Array:
@@ -44,7 +51,7 @@ class BestResponse(QLearning):
 
         def returns(policy: Policy) -> Array:
             """[N], summed over populations. One key for both policies cancels most of the noise."""
-            rewards = roll_out(game, follow(game, policy), score_key, self.particles, fields).rewards
+            rewards = roll_out(game, follow(game, policy), score_key, self.particles, scoring_fields).rewards
             return jnp.sum(game.discount ** jnp.arange(game.horizon)[:, None] * rewards.sum(1), 0)
 
         first = self.first_learner(optimizer, network_key)

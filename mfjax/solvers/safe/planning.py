@@ -232,8 +232,8 @@ class SafeSolver(Solver[State], abc.ABC):
 
     def _refuse_unsafe_start(self) -> None:
         try:
-            self.game._require_scalars()
-            self.constraint._require_scalars()
+            self.game.require_scalars()
+            self.constraint.require_scalars()
         except ValueError:  # A batch of settings for `vmap`, which has no one rollout.
             return
         if is_traced(self.game, self.constraint):
