@@ -56,7 +56,7 @@ def _memory_floor() -> Row:
 
 def grids() -> Iterator[Row]:
     """OMD with exploitability on four rooms, horizon 20."""
-    for size, iterations in [(13, 2000), (101, 100), (301, 20), (1001, 20)]:
+    for size, iterations in [(13, 2000), (101, 100), (301, 100), (1001, 100)]:
         yield isolated(_grid, size, iterations)
     yield isolated(_memory_floor)
 

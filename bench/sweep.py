@@ -144,7 +144,7 @@ def main(quick: bool = False, out: Path = Path("runs/bench")) -> None:
             }
         )
 
-    steps = 3 if quick else 900
+    steps = 3 if quick else 1200
     bare, swept = apart(cold_run, True, steps), apart(cold_run, False, steps)
     compare("vmap(train), then sweep with checkpoints", bare.wall, swept.wall, "s", "at most 1.05x")
 

@@ -99,7 +99,7 @@ def main(
             print(table[-1], flush=True)
             if solver == "D-MOMD":
                 mfjax.plots.population(runs).savefig(out / f"{name}.png")
-        deep_axes.set(title=name, yscale="log", ylim=(3e-4 * twin[0], 30 * twin[0]))
+        deep_axes.set(title=name, yscale="log", ylim=(3e-4 * twin[0], 60 * twin[0]))
         exact_axes.set(xlabel="million transitions")
     panels[0, 0].set_ylabel("exploitability: deep solvers")
     panels[1, 0].set_ylabel("exact twins, at the same iteration")

@@ -20,12 +20,12 @@ class Machine:
     coordinator: tuple[str, int, int] | None = None
     """Join other processes by hand: HOST:PORT of process 0, the number of processes, and this one's index."""
 
-    def set_up(self) -> None:
+    def set_up(self, spare_thread: bool = False) -> None:
         """Must run before the first computation. JAX's environment variables take precedence."""
         if jax.config.values["jax_compilation_cache_dir"] is None:
             jax.config.update("jax_compilation_cache_dir", str(_cache() / "mfjax"))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-        use_all_cores()
+        use_all_cores(spare_thread)
         if self.float64:
             jax.config.update("jax_enable_x64", True)
         if self.coordinator:

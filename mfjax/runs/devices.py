@@ -19,13 +19,17 @@ _THREADS = "PJRT_NPROC"
 """The variable that sizes XLA's pool of CPU threads."""
 
 
-def use_all_cores() -> None:
-    """Make each CPU core a device, so that sweeps spread over them. Call it before any computation."""
+def use_all_cores(spare_thread: bool = False) -> None:
+    """Make each CPU core a device, so that sweeps spread over them. Call it before any computation.
+
+    A solver that factorises matrices needs the `spare_thread` to use every core: see `_devices_for`. It
+    slows other solvers by about a quarter.
+    """
     chosen_by_flag = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if jax.config.values["jax_num_cpu_devices"] < 0 and not chosen_by_flag:
         jax.config.update("jax_num_cpu_devices", _cores())
-    if _cores() > 1:
-        os.environ.setdefault(_THREADS, str(_cores() + 1))  # One to spare: see `_devices_for`.
+    if spare_thread and _cores() > 1:
+        os.environ.setdefault(_THREADS, str(_cores() + 1))
 
 
 def fitted(build: Callable[[Sequence, int], Batch], program: Program, runs: int, widest: int | None) -> Batch:

@@ -14,7 +14,7 @@ from mfjax.cli.machine import Machine
 @pytest.fixture
 def command(monkeypatch, capsys):
     """Runs the command in this process, without its global settings, and returns what it printed."""
-    monkeypatch.setattr(Machine, "set_up", lambda self: None)
+    monkeypatch.setattr(Machine, "set_up", lambda self, spare_thread: None)
     handler = signal.getsignal(signal.SIGTERM)
 
     def command(line, *more):
