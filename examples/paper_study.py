@@ -1,7 +1,8 @@
 """The study of Laurière et al. (ICML 2022): five deep solvers on five games, beside their exact twins.
 
 Every solver samples the same number of transitions and tries three settings on a seed of its own. The best
-is then run on fresh seeds. Runs are saved, so the same command resumes.
+is then run on fresh seeds. Runs are saved, so the same command resumes. `--quick` makes short runs on
+the first two games.
 """
 
 import math
@@ -78,7 +79,7 @@ def main(
     quick: bool = False,
 ) -> None:
     if quick:
-        out, seeds, rounds = out / "quick", 2, 20
+        out, games, seeds, rounds = out / "quick", games[:2], 2, 20
     figure = Figure(figsize=(3.2 * len(games), 5.6), layout="constrained")
     panels = figure.subplots(2, len(games), sharey="col", squeeze=False)
     table = ["| Game | Solver | Setting | Median | Range | Exact twin |", "|---|---|---|---|---|---|"]
