@@ -17,6 +17,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from bench import safe_tasks
+from bench.timing import timed
 from mfjax.control import MinEntropy, Vehicles
 from mfjax.solvers.safe import Ensemble, SafePlanner, SafeUCRL
 from mfjax.trips import read_trips
@@ -42,13 +43,10 @@ def authors_config(environment: str, dynamics: str) -> SafePlanner | SafeUCRL:
     return SafeUCRL(*task, widths=widths, model=Ensemble(), lipschitz=0.1)
 
 
-def cpu_seconds(function: Callable[..., Any], *arguments: Any) -> float:
+def warm_seconds(function: Callable[..., Any], *arguments: Any) -> float:
     """The best of three calls, after one that compiles."""
-    marks = [time.process_time()]
-    for _ in range(4):
-        jax.block_until_ready(function(*arguments))
-        marks.append(time.process_time())
-    return float(np.diff(marks)[1:].min())
+    timed(function, *arguments)
+    return min(timed(function, *arguments)[0] for _ in range(3))
 
 
 def step_seconds(config: SafePlanner | SafeUCRL, steps: int = 20) -> float:
@@ -66,13 +64,13 @@ def step_seconds(config: SafePlanner | SafeUCRL, steps: int = 20) -> float:
 
         return jax.lax.fori_loop(0, steps, update, state.search)
 
-    return cpu_seconds(run, config, jax.jit(type(config).init)(config, key)) / steps
+    return warm_seconds(run, config, jax.jit(type(config).init)(config, key)) / steps
 
 
 def matrix_rate() -> float:
     """FLOP per CPU second of a float32 1024³ product here."""
     matrix = jax.numpy.ones((1024, 1024), "float32")
-    return 2 * 1024**3 / cpu_seconds(jax.jit(jax.numpy.matmul), matrix, matrix)
+    return 2 * 1024**3 / warm_seconds(jax.jit(jax.numpy.matmul), matrix, matrix)
 
 
 def write_trips(path: Path, rows: int) -> None:

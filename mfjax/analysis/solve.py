@@ -18,8 +18,8 @@ def solve(game: Game, *, tolerance: float | None = None, iterations: int = 3000)
     policy. Each has `iterations` at most, and `tolerance` is a share of the uniform policy's exploitability.
     """
     first = Extragradient(game, iterations, tolerance=tolerance)
-    traced, key = is_traced(first), jax.random.key(0)
-    if not traced:
+    key = jax.random.key(0)
+    if not is_traced(first):
         check(game)
     result = train(first, key)
     if is_traced(result) or not result.converged:
