@@ -72,9 +72,8 @@ def main(arguments: list[str] | None = None) -> None:
 def _run(arguments: list[str]) -> None:
     # The flags of `train` and `sweep` depend on the two names before them, so they are parsed later.
     head = 3 if arguments[0] in ("train", "sweep") else len(arguments)
-    if any(word.startswith("--") and word != "--help" for word in arguments[1:head]) and head < len(
-        arguments
-    ):
+    early_flag = any(word.startswith("--") and word != "--help" for word in arguments[1:head])
+    if early_flag and head < len(arguments):
         raise ValueError(f"the names come before any flag: mfjax {arguments[0]} SOLVER GAME [FLAGS]")
     command = parse(Command, arguments[:head], "mfjax", "Mean-field games and safe mean-field control.")
     if isinstance(command, Train):
@@ -89,7 +88,5 @@ def _run(arguments: list[str]) -> None:
         from mfjax.plots import save_all
         from mfjax.runs import load
 
-        print(
-            *save_all(load(command.directory), command.directory, command.setting, command.seed),
-            sep="\n",
-        )
+        paths = save_all(load(command.directory), command.directory, command.setting, command.seed)
+        print(*paths, sep="\n")

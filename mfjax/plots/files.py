@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from mfjax.plots.curves import learning_curves, safety
-from mfjax.plots.flows import animation, fleet, population, view_of
+from mfjax.plots.flows import animation, fleet, population
+from mfjax.plots.view import view_of
 from mfjax.runs import Runs
 
 

@@ -21,13 +21,8 @@ from mfjax.runs.results import Part, Runs
 from mfjax.runs.settings import Axis, combinations, configs_of
 
 FORMAT_VERSION = 1
-CONFIG, INPUTS, RESULTS, METRICS, CHECKPOINTS = (
-    "config.json",
-    "inputs.npz",
-    "results.npz",
-    "metrics.csv",
-    "checkpoints",
-)
+CONFIG, INPUTS, RESULTS, METRICS = "config.json", "inputs.npz", "results.npz", "metrics.csv"
+CHECKPOINTS = "checkpoints"
 _PACKAGES = ("mfjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 _UNREADABLE = (zipfile.BadZipFile, EOFError, KeyError, ValueError, NotImplementedError)
 
@@ -209,12 +204,11 @@ def _write_csv(columns: Arrays, file: BinaryIO) -> None:
         """A spreadsheet would run a cell that starts like a formula."""
         return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
-    table = {}
-    for name, column in columns.items():
-        table[as_text(name)] = pyarrow.array(column)
-        if column.dtype == object:
-            codes = table[as_text(name)].dictionary_encode()
-            table[as_text(name)] = pyarrow.array(map(as_text, codes.dictionary.to_pylist())).take(
-                codes.indices
-            )
+    def cells(column: np.ndarray) -> Any:
+        if column.dtype != object:
+            return pyarrow.array(column)
+        codes = pyarrow.array(column).dictionary_encode()  # So that each distinct text is escaped once.
+        return pyarrow.array(map(as_text, codes.dictionary.to_pylist())).take(codes.indices)
+
+    table = {as_text(name): cells(column) for name, column in columns.items()}
     pyarrow.csv.write_csv(pyarrow.table(table), file)

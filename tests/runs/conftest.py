@@ -15,19 +15,9 @@ def environment(tmp_path_factory):
     """For child processes, which share one compilation cache."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("JAX_", "XLA_"))}
     cache = str(tmp_path_factory.mktemp("cache"))
-    quick = {
-        "JAX_PLATFORMS": "cpu",
-        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
-    }  # Compiling is most of their time.
+    # Compiling is most of their time.
+    quick = {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
     return inherited | quick | {"XDG_CACHE_HOME": cache, "MPLCONFIGDIR": cache}
-
-
-@pytest.fixture
-def unoptimised():
-    """For tests whose time would go to compiling."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture

@@ -91,7 +91,7 @@ def test_another_experiment_is_refused(saved, change, message, contents):
     assert contents(directory) == before
 
 
-def test_a_changed_function_or_array_is_refused(tmp_path, unoptimised):
+def test_a_changed_function_or_array_is_refused(tmp_path, quick_compilation):
     def config(weights, stay=0.5):
         transition = np.tile(np.r_[stay, 1 - stay, np.zeros(8)], (10, 2, 1))
         game = mfjax.tabular_game(
@@ -189,7 +189,7 @@ def test_a_full_disk_loses_nothing_that_was_saved(full_disk, saved, tmp_path, mo
     assert seen[0].iteration.min() >= 3
 
 
-def test_a_users_network_loads_as_a_table_and_its_weights(tmp_path, unoptimised):
+def test_a_users_network_loads_as_a_table_and_its_weights(tmp_path, quick_compilation):
     class Torso(nn.Module):
         @nn.compact
         def __call__(self, features):

@@ -1,7 +1,6 @@
 """What both safe solvers share: the policy, the barrier objective and the acceptance test."""
 
 import abc
-import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
@@ -12,12 +11,13 @@ import optax
 from flax import struct
 from jax import Array
 
-from mfjax.config import count, is_traced, real, static
-from mfjax.control.constraints import Constraint, as_constraint
+from mfjax.config import count, real, static
+from mfjax.control.constraints import as_constraint
 from mfjax.control.environment import Environment
 from mfjax.control.rollout import Controller, Rollout, propagate
 from mfjax.solvers.base import Metrics, Result, Solver
 from mfjax.solvers.safe.policy import PolicyNetwork
+from mfjax.solvers.safe.start import AgentPolicy, safe_actions, safe_rollout, unsafe_start
 
 _HEADROOM = 1.2
 """The planner keeps this many margins clear, so that its iterates pass a test made with other draws."""
@@ -66,8 +66,6 @@ class PlanState(struct.PyTreeNode):
 
 
 State = TypeVar("State", bound=PlanState)
-AgentPolicy = Callable[[Array, Array, Array], Array]
-"""(t, s [D], μ [S]) ↦ a [A]."""
 Forecaster = Callable[[Policy, Array], Forecast]
 """(policy, key) ↦ its forecast."""
 
@@ -111,7 +109,8 @@ class SafeSolver(Solver[State], abc.ABC):
         vars(self)["widths"] = tuple(widths.tolist())
         if self.constraint is not None:
             vars(self)["constraint"] = as_constraint(self.constraint)
-            self._refuse_unsafe_start()
+            fault = unsafe_start(self.game, self.constraint, self.safe_policy)
+            self.require(not fault, "{}", fault)
 
     def controller(self, policy: Policy, hallucinate: bool = False) -> Controller:
         """(t, μ [S]) ↦ actions [S, A], for `propagate`. `hallucinate` appends the D columns of η."""
@@ -125,7 +124,7 @@ class SafeSolver(Solver[State], abc.ABC):
             # An output of 0 plays the safe policy, and ±1 the limits.
             actions = change * limit
             if self.safe_policy is not None:
-                actions += (1 - jnp.abs(change)) * _safe_actions(self.game, self.safe_policy, t, mu)
+                actions += (1 - jnp.abs(change)) * safe_actions(self.game, self.safe_policy, t, mu)
             return jnp.concatenate([actions, eta], axis=1) if hallucinate else actions
 
         return act
@@ -137,7 +136,7 @@ class SafeSolver(Solver[State], abc.ABC):
 
     def start(self, key: Array) -> PlanState:
         """The safe policy, which is the network with zero weights, and the first iterate."""
-        safe = self.outcome(_safe_rollout(self.game, self.safe_policy))
+        safe = self.outcome(safe_rollout(self.game, self.safe_policy))
         unit = jnp.maximum(jnp.abs(safe.slack).mean(axis=0), 1e-6)
         # The search starts slightly off the safe policy, where a drift such as a·|a| has no gradient.
         weights = self._network.init(key, 0, self.game.start(), unit)
@@ -229,45 +228,3 @@ class SafeSolver(Solver[State], abc.ABC):
 
     def _accepts(self, forecast: Forecast) -> Array:
         return (forecast.clearance >= 0) & jnp.isfinite(forecast.reward)
-
-    def _refuse_unsafe_start(self) -> None:
-        try:
-            self.game.require_scalars()
-            self.constraint.require_scalars()
-        except ValueError:  # A batch of settings for `vmap`, which has no one rollout.
-            return
-        if is_traced(self.game, self.constraint):
-            return
-        with jax.ensure_compile_time_eval():
-            slack = _safe_slack(self.game, self.constraint, self.safe_policy)
-        if is_traced(slack):  # A plain function may close over a traced level.
-            return
-        for t, least in enumerate(np.asarray(slack)):
-            culprit = "standing still" if self.safe_policy is None else "safe_policy"
-            advice = "loosen the constraint" + (" or pass a safe_policy that keeps it" if t else "")
-            self.require(
-                least >= 0,
-                f"{culprit if t else 'the initial distribution'} breaks the constraint "
-                f"(h = {least:.3g} at t = {t}); {advice}",
-            )
-
-
-def _safe_actions(game: Environment, safe_policy: AgentPolicy | None, t: Array, mu: Array) -> Array:
-    """[S, A]."""
-    limit = game.action_limit
-    if safe_policy is None:
-        return jnp.zeros((len(mu), len(limit)))
-    actions = jax.vmap(safe_policy, (None, 0, None))(t, jnp.asarray(game.grid.centres), mu)
-    if actions.size != len(mu) * len(limit):
-        raise ValueError(f"safe_policy(t, s, mu) must return [{len(limit)}], got {actions.shape[1:]}")
-    return actions.reshape(len(mu), -1).clip(-limit, limit)
-
-
-def _safe_rollout(game: Environment, safe_policy: AgentPolicy | None) -> Rollout:
-    return propagate(game, functools.partial(_safe_actions, game, safe_policy))
-
-
-@functools.partial(jax.jit, static_argnames="safe_policy")
-def _safe_slack(game: Environment, constraint: Constraint, safe_policy: AgentPolicy | None) -> Array:
-    """[T + 1]: the least h(μ_t) under the safe policy."""
-    return jax.vmap(lambda mu: constraint(mu).min())(_safe_rollout(game, safe_policy).flow)
