@@ -1,12 +1,30 @@
 """Refuse at once what could only end in running out of memory."""
 
+import functools
+import os
+from pathlib import Path
+
 import jax
 import psutil
 
 
+@functools.cache
+def host_bytes(root: Path = Path("/")) -> int:
+    """The machine's memory, or the less that a container or a Slurm job is allowed by its Linux cgroups."""
+    limits, membership = [psutil.virtual_memory().total], root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controller, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controller else "memory.max"  # Versions 1 and 2.
+        for level in (own := Path(group.lstrip("/")), *own.parents):
+            path = root / "sys/fs/cgroup" / controller / level / name
+            if os.access(path, os.R_OK) and (limit := path.read_text().strip()).isdigit():
+                limits.append(int(limit))
+    return min(limits)
+
+
 def device_bytes() -> int:
-    """The memory of one device, which on a CPU is the machine's."""
-    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
+    """The memory of one device, which on a CPU is the host's."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or host_bytes()
 
 
 def require_memory(needed: int, what: str) -> None:

@@ -16,6 +16,12 @@ def settle(arrays: Any) -> Any:
     return jax.lax.optimization_barrier(arrays)
 
 
+def once(array: Array) -> Array:
+    """A finite `array`, computed only once."""
+    # XLA repeats a cheap step inside each kernel that reads it, but never a division.
+    return array / jax.lax.stop_gradient(1 + 0 * array)
+
+
 def _reduce(pairwise: Callable, reduction: Callable, array: Array, axis: int) -> Array:
     # Spelt out, a short reduction fuses with its neighbours; XLA's own is a separate, slower kernel on CPU.
     if array.shape[axis] > _SHORT:
@@ -28,9 +34,19 @@ def total(array: Array, axis: int) -> Array:
     return _reduce(jnp.add, jnp.sum, array, axis)
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def largest(array: Array, axis: int) -> Array:
     """The maximum along a short axis."""
-    return _reduce(jnp.maximum, jnp.max, array, axis)
+    return once(_reduce(jnp.maximum, jnp.max, array, axis))
+
+
+@largest.defjvp
+def _ties_share_the_derivative(
+    axis: int, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Array, Array]:
+    best = largest(*primals, axis)
+    ties = (primals[0] == jnp.expand_dims(best, axis)).astype(best.dtype)
+    return best, total(normalise(ties, axis) * tangents[0], axis)
 
 
 def mask(scores: Array, legal: Array) -> Array:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.sparse.linalg import gmres
 
+from mfjax.compiling import TunedJit
 from mfjax.config import is_traced
 from mfjax.games import Game
 from mfjax.meanfield import exact
@@ -35,8 +36,8 @@ def logit_equilibrium(game: Game, temperature: Array | float, *, iterations: int
     return policy
 
 
-@jax.jit
-def _equilibrium(game: Game, temperature: Array, iterations: Array) -> Array:
+@TunedJit
+def _equilibrium(game: Game, temperature: Array | float, iterations: int) -> Array:
     game = game.on_device()
     legal, precision = game.legal_table(), jnp.finfo(jnp.result_type(float)).eps ** 0.5
 
@@ -55,35 +56,25 @@ def _equilibrium(game: Game, temperature: Array, iterations: Array) -> Array:
 
     def find_root(residual: Callable[[Array], Array], logits: Array) -> Array:
         def advance(carry: tuple[Mirror, Array, Array]) -> tuple[Mirror, Array, Array]:
-            iterate = jax.lax.fori_loop(0, 20, lambda _, iterate: iterate.step(soft_q, legal)[0], carry[0])
+            iterate, steps, _ = carry
+            iterate = jax.lax.fori_loop(0, 20, lambda _, iterate: iterate.step(soft_q, legal)[0], iterate)
             state, q = soft_q(iterate.logits)
-            response = softmax(iterate.logits + q / temperature, -2)
-            return (
-                iterate,
-                carry[1] + 20,
-                jnp.sum(state.flow[:-1, :, None] * jnp.abs(response - state.policy)) / game.horizon,
-            )
+            gaps = jnp.abs(softmax(iterate.logits + q / temperature, -2) - state.policy)
+            return iterate, steps + 20, jnp.sum(state.flow[:-1, :, None] * gaps) / game.horizon
+
+        def unfinished(carry: tuple[Mirror, Array, Array]) -> Array:
+            _, steps, error = carry
+            return (steps < iterations) & (error > precision)
 
         start = Mirror.start(mask(logits, legal)), jnp.zeros((), int), jnp.full((), jnp.inf)
-        iterate, _, error = jax.lax.while_loop(
-            lambda c: (c[1] < iterations) & (c[2] > precision), advance, start
-        )
+        iterate, _, error = jax.lax.while_loop(unfinished, advance, start)
         return jnp.where(error <= precision, jnp.where(legal, log_softmax(iterate.logits, -2), 0), jnp.nan)
 
     def solve_linear(operator: Callable[[Array], Array], target: Array) -> Array:
         def krylov(operator: Callable[[Array], Array], target: Array) -> Any:
             size = jnp.maximum(jnp.linalg.norm(target), 1e-30)
-            return (
-                size
-                * gmres(
-                    operator,
-                    target / size,
-                    tol=precision / 10,
-                    restart=50,
-                    maxiter=100,
-                    solve_method="incremental",
-                )[0]
-            )
+            settings = {"tol": precision / 10, "restart": 50, "maxiter": 100, "solve_method": "incremental"}
+            return size * gmres(operator, target / size, **settings)[0]
 
         return jax.lax.custom_linear_solve(operator, target, krylov, krylov)
 

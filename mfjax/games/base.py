@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from mfjax.config import array, is_traced
-from mfjax.games.kernels import TOLERANCE, Kernel, Sparse
+from mfjax.games.kernels import TOLERANCE, Kernel, kernel_of
 from mfjax.games.simulator import Simulator
 from mfjax.memory import require_memory
 
@@ -77,16 +77,16 @@ class Game(Simulator):
 
     def kernel(self, t: Array, field: MeanField) -> Kernel:
         """The transitions of time t. A family of games with more structure returns a faster kernel."""
-        return Sparse.of(*self.outcome_table(t, field), self.legal_table())
+        return kernel_of(*self.outcome_table(t, field), self.legal_table())
 
     def reset(self, key: Array, population: Array) -> Array:
-        return draw(key, self.initial_distribution()[population])
+        return draw(jax.random.uniform(key), self.initial_distribution()[population])
 
     def step(
         self, key: Array, t: Array, population: Array, state: Array, action: Array, field: MeanField
     ) -> Array:
         successors, probabilities = map(jnp.asarray, self.outcomes(t, population, state, action, field))
-        return successors[draw(key, probabilities)].astype(state.dtype)
+        return successors[draw(jax.random.uniform(key), probabilities)].astype(state.dtype)
 
     def summarise(self, states: Array, actions: Array) -> MeanField:
         cells, size = states * self.num_actions + actions, self.num_states * self.num_actions
@@ -136,15 +136,15 @@ def given_or(given: Any, default: Any) -> Array:
     return jnp.asarray(default if given is None else given)
 
 
-def draw(key: Array, probabilities: Array) -> Array:
-    """An index drawn from `probabilities` [K], with one random number however large K is."""
+def draw(luck: Array, probabilities: Array) -> Array:
+    """An index drawn from `probabilities` [K], by one number `luck` that is uniform on [0, 1)."""
     size = len(probabilities)
     few = size <= 32  # Then a product and a count vectorise better than a running sum and a search.
     if few:
         cumulative = jnp.matmul(probabilities, np.triu(np.ones((size, size))), precision="highest")
     else:
         cumulative = jnp.cumsum(probabilities)
-    level = cumulative[-1] * (1 - jax.random.uniform(key))  # Above 0, so that no mass means no draw.
+    level = cumulative[-1] * (1 - luck)  # Above 0, so that no mass means no draw.
     return jnp.searchsorted(cumulative, level, method="compare_all" if few else "scan").astype(int)
 
 

@@ -8,6 +8,7 @@ from jax import Array
 from mfjax.config import array, count, flag, real
 from mfjax.games.base import MeanField, given_or, surprisal
 from mfjax.games.grid import STAY, GridGame, Moves
+from mfjax.numerics import total
 
 
 class Chasing(GridGame):
@@ -68,4 +69,4 @@ class Chasing(GridGame):
         cycle = np.roll(same, -1, 1) - np.roll(same, 1, 1)
         interaction = given_or(self.interaction, cycle)
         here = field.mu[:, state]
-        return self.aversion * surprisal(here[population]) + jnp.sum(interaction[population] * here)
+        return self.aversion * surprisal(here[population]) + total(interaction[population] * here, 0)

@@ -8,6 +8,7 @@ from mfjax.config import array, count, flag, pairs, real
 from mfjax.games.base import MeanField, given_or
 from mfjax.games.chasing import Chasing
 from mfjax.games.grid import Cells, GridGame, Moves
+from mfjax.numerics import total
 
 _STARTS = ({(1, 2): 0.4, (2, 2): 0.4, (1, 4): 0.2}, {(5, 2): 0.2, (4, 4): 0.4, (5, 4): 0.4})
 
@@ -81,6 +82,5 @@ class CrowdAvoidance(GridGame):
     def reward(self, t: Array, population: Array, state: Array, action: Array, field: MeanField) -> Array:
         interaction = given_or(self.interaction, 1 - np.eye(self.num_populations))
         arrived = jnp.all(self.position(state) == jnp.array(self.goals)[population])
-        return self.goal_reward * arrived - self.congestion * jnp.sum(
-            interaction[population] * field.mu[:, state]
-        )
+        crowd = total(interaction[population] * field.mu[:, state], 0)
+        return self.goal_reward * arrived - self.congestion * crowd

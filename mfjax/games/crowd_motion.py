@@ -52,6 +52,5 @@ class CrowdMotion(FreeStart, ClippedGame):
 
     def reward(self, t: Array, population: Array, state: Array, action: Array, field: MeanField) -> Array:
         distance = jnp.abs(self.position(state) - given_or(self.path, self.random_path())[t]).sum()
-        return self.attraction * (1 - distance / (self.width + self.height)) + surprisal(
-            field.mu[0, state], 1e-10
-        )
+        nearness = 1 - distance / (self.width + self.height)
+        return self.attraction * nearness + surprisal(field.mu[0, state], 1e-10)

@@ -52,16 +52,10 @@ class EquilibriumPrice(FreeStart):
 
     def reward(self, t: Array, population: Array, state: Array, action: Array, field: MeanField) -> Array:
         output, restock = jnp.divmod(action, self.max_restock + 1)
-        supply = self.base_supply + jnp.sum(
-            field.joint * (jnp.arange(self.num_actions) // (self.max_restock + 1))
-        )
+        outputs = jnp.arange(self.num_actions) // (self.max_restock + 1)
+        supply = self.base_supply + jnp.sum(field.joint * outputs)
         price = (self.demand / supply) ** (1 / self.elasticity)
         c = given_or(self.costs, np.ones(5))
         shortfall = jnp.maximum(output - state, 0)
-        return (
-            (price - c[0]) * output
-            - c[1] * output**2
-            - c[2] * restock
-            - (c[2] + c[3]) * shortfall
-            - c[4] * state
-        )
+        profit = (price - c[0]) * output - c[1] * output**2
+        return profit - c[2] * restock - (c[2] + c[3]) * shortfall - c[4] * state

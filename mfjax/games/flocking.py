@@ -68,20 +68,16 @@ class Flocking(Simulator):
         return Bird(position, velocity - 0.5 + jnp.array([self.wind, 0]))
 
     def step(self, key: Array, t: Array, population: Array, state: Bird, action: Array, field: Flock) -> Bird:
-        push = self.acceleration(action) * self.dt + self.volatility * jnp.sqrt(self.dt) * jax.random.normal(
-            key, (2,)
-        )
+        noise = self.volatility * jnp.sqrt(self.dt) * jax.random.normal(key, (2,))
+        push = self.acceleration(action) * self.dt + noise
         return Bird((state.position + state.velocity * self.dt) % 1, jnp.clip(state.velocity + push, -1, 1))
 
     def reward(self, t: Array, population: Array, state: Bird, action: Array, field: Flock) -> Array:
         here = self.cell(state.position)
-        mismatch, push = (
-            jnp.sum((state.velocity - field.velocity[here]) ** 2),
-            jnp.sum(self.acceleration(action) ** 2),
-        )
-        return -self.dt * (
-            self.alignment * mismatch + self.effort * push + self.aversion * field.density[here]
-        )
+        mismatch = jnp.sum((state.velocity - field.velocity[here]) ** 2)
+        push = jnp.sum(self.acceleration(action) ** 2)
+        cost = self.alignment * mismatch + self.effort * push + self.aversion * field.density[here]
+        return -self.dt * cost
 
     def observe(self, state: Bird) -> Array:
         angle = 2 * jnp.pi * state.position

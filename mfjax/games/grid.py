@@ -1,6 +1,7 @@
 """What games on a grid share: a move, then a random slip."""
 
 import abc
+import functools
 from typing import Any, ClassVar
 
 import jax
@@ -79,17 +80,15 @@ class GridGame(Game):
 
     def targets(self) -> np.ndarray:
         """[moves, S]: the cell that each move ends in."""
-        height, width = self.layout
-        here = np.arange(self.num_states, dtype=np.int32)
-        steps = np.array(self.moves, np.int32)
-        x, y = here % width + steps[:, :1], here // width + steps[:, 1:]
-        inside = self.wraps | ((x >= 0) & (x < width) & (y >= 0) & (y < height))
-        there, walls = x % width + width * (y % height), self.walls().ravel()
-        return np.where(inside & ~walls[there] & ~walls, there, here)
+        return self._routes()[0]
 
     def passable(self) -> np.ndarray:
         """[moves, S]: whether each move is open. Staying always is."""
-        return (self.targets() != np.arange(self.num_states)) | ~np.any(self.moves, 1)[:, None]
+        return self._routes()[1]
+
+    def _routes(self) -> tuple[np.ndarray, np.ndarray]:
+        moves = tuple(map(tuple, self.moves))
+        return _routes(moves, tuple(self.layout), self.wraps, np.asarray(self.walls(), bool).tobytes())
 
     def observe(self, state: Array) -> Array:
         x, y = self.position(state)
@@ -107,6 +106,20 @@ class GridGame(Game):
         passable = settle(jnp.asarray(self.passable()))
         shifts, slips = Shifts(self.moves, self.layout, self.wraps), jax.vmap(self.slips, 1, 1)(passable)
         return Stencil.of(shifts, passable, slips, blocked_is_legal=not isinstance(self, WalledGame))
+
+
+@functools.lru_cache(maxsize=4)
+def _routes(
+    moves: Moves, layout: tuple[int, ...], wraps: bool, walls: bytes
+) -> tuple[np.ndarray, np.ndarray]:
+    """Cached, so that a program holds one copy of these tables however often it reads them."""
+    (height, width), blocked = layout, np.frombuffer(walls, bool)
+    here, steps = np.arange(height * width, dtype=np.int32), np.array(moves, np.int32)
+    x, y = here % width + steps[:, :1], here // width + steps[:, 1:]
+    inside = wraps | ((x >= 0) & (x < width) & (y >= 0) & (y < height))
+    there = x % width + width * (y % height)
+    targets = np.where(inside & ~blocked[there] & ~blocked, there, here)
+    return targets, (targets != here) | ~steps.any(1, keepdims=True)
 
 
 class WalledGame(GridGame):

@@ -3,9 +3,10 @@
 from typing import NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from mfjax.numerics import total
+from mfjax.numerics import once, total
 
 TOLERANCE = 1e-4
 """How far from 1 a sum of probabilities may be."""
@@ -46,7 +47,7 @@ class Sparse(NamedTuple):
 
 
 class Dense(NamedTuple):
-    """A user's full matrix, for one population."""
+    """A full matrix, for one population."""
 
     matrix: Array
     """[S', A, S]."""
@@ -64,7 +65,16 @@ class Dense(NamedTuple):
         return jnp.einsum("yax,py->pax", self.matrix, values, precision="highest")
 
 
+def kernel_of(successors: Array, probabilities: Array, legal: Array) -> Kernel:
+    """From outcomes [K, P, A, S]. Over a few states, a matrix is about as small and several times as fast."""
+    sparse, (outcomes, populations, _, states) = Sparse.of(successors, probabilities, legal), successors.shape
+    if populations > 1 or states > np.clip(outcomes, 4, 32):
+        return sparse
+    arrives = sparse.successors == jnp.arange(states)[:, None, None]
+    return Dense(total(jnp.where(arrives, sparse.probabilities, 0), 0))
+
+
 def _sound_or_nan(probabilities: Array, legal: Array) -> Array:
     """Turn what is no distribution along axis 0 into NaN, since compiled code cannot raise."""
-    sound = (jnp.abs(probabilities.sum(0) - 1) <= TOLERANCE) & (probabilities >= 0).all(0)
-    return jnp.where(legal, jnp.where(sound, probabilities, jnp.nan), 0.0)
+    mass = once(total(jnp.where(probabilities >= 0, probabilities, jnp.nan), 0))
+    return jnp.where(legal, jnp.where(jnp.abs(mass - 1) <= TOLERANCE, probabilities, jnp.nan), 0.0)

@@ -20,9 +20,8 @@ def generate_maze(rooms: int = 4, width: int = 3, seed: int = 0) -> str:
     for near, far in sorted(doors, key=lambda _: chance.random()):
         if max(far) < rooms and region[near] != region[far]:
             region[region == region[far]] = region[near]
-            cells[near[0] * pitch + 1 : (far[0] + 1) * pitch, near[1] * pitch + 1 : (far[1] + 1) * pitch] = (
-                "."
-            )
+            (top, left), (bottom, right) = np.multiply(near, pitch) + 1, np.add(far, 1) * pitch
+            cells[top:bottom, left:right] = "."
     cells[1, 1], cells[-2, -2] = START, GOAL
     return "\n".join(map("".join, cells))
 

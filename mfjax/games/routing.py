@@ -99,10 +99,8 @@ class Routing(Game):
         """[places]: the steps that a newcomer must wait."""
         shares = given_or(self.shares, np.full(len(self.trips), 1 / len(self.trips)))
         load = (shares[:, None] * field.mu).reshape(-1, *self.layout).sum((0, 2))[: len(self.links)]
-        time = (
-            given_or(self.free_time, [1, 2, 0.25, 2, 1])
-            + given_or(self.slope, [1, 0, 0, 0, 1]) * load**self.power
-        )
+        free_time, slope = given_or(self.free_time, [1, 2, 0.25, 2, 1]), given_or(self.slope, [1, 0, 0, 0, 1])
+        time = free_time + slope * load**self.power
         steps = jnp.floor(time / self.dt * (1 + 1e-6))  # A whole number of steps survives rounding.
         return jnp.pad(jnp.clip(steps - 1, 0, self.horizon).astype(int), (0, len(self.trips) + 1))
 

@@ -81,9 +81,9 @@ class TabularGame(Game):
         return self._reward(t, field).T[None]
 
     def terminal_table(self, field: MeanField) -> Array:
-        return (jnp.zeros(self.num_states) if self.terminal is None else _call(self.terminal, field.mu[0]))[
-            None
-        ]
+        if self.terminal is None:
+            return jnp.zeros((1, self.num_states))
+        return _call(self.terminal, field.mu[0])[None]
 
     def kernel(self, t: Array, field: MeanField) -> Dense:
         return Dense.of(self._transition(t, field), self.legal_table())

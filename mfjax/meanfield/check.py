@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mfjax.compiling import TunedJit
 from mfjax.games.base import Game, MeanField
 from mfjax.games.kernels import TOLERANCE
 from mfjax.games.simulator import Simulator
 from mfjax.meanfield.sampling import Episodes, roll_out
-from mfjax.numerics import normalise
+from mfjax.numerics import normalise, settle
 
 
 def check(game: Simulator) -> None:
@@ -24,41 +25,41 @@ def check(game: Simulator) -> None:
         raise ValueError(f"check needs a mean-field game, got {type(game).__name__}")
     if isinstance(game, Game):
         game.require_memory()
-    game = game.on_device()
-    _check_shapes(game)
+    _check_shapes.trace(game)
     if isinstance(game, Game):
         _check_everywhere(game)
     else:
         _check_samples(game)
 
 
+@jax.jit
 def _check_shapes(game: Simulator) -> None:
+    """Only ever traced, and under `jit` so that games of one structure are traced once."""
+    game, zero, key = game.on_device(), jnp.zeros((), int), jax.random.key(0)
+
     def expect(name: str, found: tuple[int, ...], shape: tuple[int, ...]) -> None:
         game.require(found == shape, f"{name} must give shape {shape}, got {found}")
 
-    def probe(zero: Array, key: Array) -> None:
-        if isinstance(game, Game):
-            start = jnp.shape(game.initial_distribution())
-            expect("initial_distribution", start, (game.num_populations, game.num_states))
-        state, crowd = game.reset(key, zero), (game.num_populations, 2)
-        states = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (*crowd, *jnp.shape(leaf))), state)
-        field = game.summarise(states, jnp.zeros(crowd, int))
-        expect("legal", jnp.shape(game.legal(state)), (game.num_actions,))
-        expect("reward", jnp.shape(game.reward(zero, zero, state, zero, field)), ())
-        expect("terminal_reward", jnp.shape(game.terminal_reward(zero, state, field)), ())
-        game.require(jnp.ndim(game.observe(state)) == 1, "observe must give a vector")
-        if isinstance(game, Game):
-            successors, probabilities = map(jnp.asarray, game.outcomes(zero, zero, state, zero, field))
-            game.require(
-                successors.ndim == 1 and successors.dtype.kind in "iu", "next states must be integers [K]"
-            )
-            expect("the probabilities of outcomes", probabilities.shape, successors.shape)
-        before, after = (
-            jax.tree.map(jnp.shape, x) for x in (state, game.step(key, zero, zero, state, zero, field))
+    if isinstance(game, Game):
+        start = jnp.shape(game.initial_distribution())
+        expect("initial_distribution", start, (game.num_populations, game.num_states))
+    state, crowd = game.reset(key, zero), (game.num_populations, 2)
+    states = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (*crowd, *jnp.shape(leaf))), state)
+    field = game.summarise(states, jnp.zeros(crowd, int))
+    expect("legal", jnp.shape(game.legal(state)), (game.num_actions,))
+    expect("reward", jnp.shape(game.reward(zero, zero, state, zero, field)), ())
+    expect("terminal_reward", jnp.shape(game.terminal_reward(zero, state, field)), ())
+    game.require(jnp.ndim(game.observe(state)) == 1, "observe must give a vector")
+    if isinstance(game, Game):
+        successors, probabilities = map(jnp.asarray, game.outcomes(zero, zero, state, zero, field))
+        game.require(
+            successors.ndim == 1 and successors.dtype.kind in "iu", "next states must be integers [K]"
         )
-        expect("step", after, before)
-
-    jax.eval_shape(probe, jnp.zeros((), int), jax.random.key(0))
+        expect("the probabilities of outcomes", probabilities.shape, successors.shape)
+    before, after = (
+        jax.tree.map(jnp.shape, x) for x in (state, game.step(key, zero, zero, state, zero, field))
+    )
+    expect("step", after, before)
 
 
 def _check_everywhere(game: Game) -> None:
@@ -77,23 +78,21 @@ def _check_everywhere(game: Game) -> None:
         game.require(False, f"{name.format(f'{value:g}')} {where}")
 
 
-@jax.jit
+@TunedJit
 def _find_faults(game: Game) -> tuple[Array, Array, dict[str, tuple[Array, Array, Array]]]:
     """For each kind of fault and each time: whether it occurs, where first, and with what value."""
-    legal = game.legal_table()
+    game = game.on_device()
+    legal = settle(game.legal_table())  # Or XLA folds the tables as constants, which is slow.
     uniform = normalise(legal.astype(float), 0)
 
     def inspect(mu: Array, t: Array) -> tuple[Array, dict]:
         joint = mu[:, None] * uniform
         field, acting = MeanField(mu, joint.swapaxes(1, 2)), legal & (t < game.horizon)
         decision = jnp.minimum(t, game.horizon - 1)
-        successors, probabilities = game.outcome_table(decision, field)
+        successors, probabilities = settle(game.outcome_table(decision, field))
         outside = ((successors < 0) | (successors >= game.num_states)) & (probabilities != 0)
-        lowest, totals, rewards = (
-            probabilities.min(0),
-            probabilities.sum(0),
-            game.reward_table(decision, field),
-        )
+        lowest, totals = probabilities.min(0), probabilities.sum(0)
+        rewards = game.reward_table(decision, field)
         terminal = jnp.broadcast_to(game.terminal_table(field)[:, None], rewards.shape)
         faults = {
             "a probability is negative ({})": (acting & (lowest < 0), lowest),
@@ -108,14 +107,16 @@ def _find_faults(game: Game) -> tuple[Array, Array, dict[str, tuple[Array, Array
                 terminal,
             ),
         }
-        firsts = {
-            name: (bad.any(), bad.argmax(), value.ravel()[bad.argmax()])
-            for name, (bad, value) in faults.items()
-        }
+        firsts = {name: _first(*settle(fault)) for name, fault in faults.items()}
         return game.kernel(decision, field).push(joint), firsts
 
     start = jnp.asarray(game.initial_distribution(), float)
     return start, legal.any(0), jax.lax.scan(inspect, start, jnp.arange(game.horizon + 1))[1]
+
+
+def _first(bad: Array, values: Array) -> tuple[Array, Array, Array]:
+    place = bad.argmax()
+    return bad.ravel()[place], place, values.ravel()[place]
 
 
 def _check_samples(game: Simulator) -> None:
@@ -135,8 +136,10 @@ def _check_samples(game: Simulator) -> None:
         game.require(False, f"{name} at time {t}, state {states[place]}, action {action}")
 
 
-@jax.jit
+@TunedJit
 def _sample(game: Simulator) -> Episodes:
+    game = game.on_device()
+
     def uniform(t: Array, population: Array, state: Any) -> tuple[Array, Array]:
         return game.legal(state).astype(float), game.legal(state).any()
 

@@ -91,8 +91,12 @@ def optimal_q(game: Game, flow: Array, policy: Array) -> Array:
 
 
 def value(game: Game, flow: Array, policy: Array) -> Array:
-    """[P]: Σ_x μ_0(x) V^π_0(x)."""
-    return jnp.sum(flow[0][:, None] * policy[0] * policy_q(game, flow, policy)[0], (1, 2))
+    """[P]: Σ_t γ^t Σ_{x,a} μ_t(x) π_t(a|x) r_t(x, a), and the terminal reward."""
+    times, legal = jnp.arange(game.horizon), game.legal_table()
+    rewards = jax.vmap(game.reward_table)(times, mean_field(flow[:-1], policy))
+    earned = jnp.sum(flow[:-1] * total(policy * jnp.where(legal, rewards, 0), -2), -1)
+    final = jnp.sum(flow[-1] * game.terminal_table(mean_field(flow[-1], policy[-1])), -1)
+    return jnp.sum(game.discount ** times[:, None] * earned, 0) + game.discount**game.horizon * final
 
 
 def exploitability(game: Game, flow: Array, policy: Array) -> Array:
@@ -109,8 +113,8 @@ def exploitability(game: Game, flow: Array, policy: Array) -> Array:
         (value, losses), (_, mu, pi) = later, now
         q = q_values(*now, value)
         best = largest(mask(q, legal), -2)
-        return (best, mu[:, None] * pi * (best[:, None] - q) + game.discount * losses), None
+        return (best, mu * total(pi * (best[:, None] - q), -2) + game.discount * losses), None
 
     final = game.terminal_table(mean_field(flow[-1], policy[-1]))
     times = jnp.arange(game.horizon), flow[:-1], policy
-    return jax.lax.scan(back_up, (final, jnp.zeros_like(policy[0])), times, reverse=True)[0][1].sum()
+    return jax.lax.scan(back_up, (final, jnp.zeros_like(final)), times, reverse=True)[0][1].sum()

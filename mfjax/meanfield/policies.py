@@ -47,9 +47,10 @@ to_internal = to_public  # The swap is its own inverse.
 
 def over_situations(game: Game, function: Any) -> Array:
     """`function(t, population, state)` everywhere, as [P, T, S, ...]."""
-    over_states = jax.vmap(function, (None, None, 0))
-    sizes = game.horizon, game.num_populations, game.num_states
-    return jax.vmap(jax.vmap(over_states, (0, None, None)), (None, 0, None))(*map(jnp.arange, sizes))
+    at_one_time = jax.vmap(jax.vmap(function, (None, None, 0)), (None, 0, None))
+    times, *agents = map(jnp.arange, (game.horizon, game.num_populations, game.num_states))
+    # A time at a time, so that a network's activations stay in the cache.
+    return jax.lax.map(lambda t: at_one_time(t, *agents), times).swapaxes(0, 1)
 
 
 def require_enumerable(game: Any, user: str) -> None:

@@ -63,15 +63,20 @@ def roll_out(
     """
     crowd = (game.num_populations, agents)
     reset_key, step_key = jax.random.split(key)
+    # The numbers are the same either way. One large draw is faster than many small ones, but takes memory.
+    drawn_ahead = game.horizon * game.num_populations * agents <= 2**16
 
     def field_at(t: Array | int, states: Any, actions: Array) -> Any:
         return game.summarise(states, actions) if fields is None else jax.tree.map(lambda f: f[t], fields)
 
-    def advance(states: Any, now: tuple[Array, Array]) -> tuple[Any, Episodes]:
-        t, key = now
+    def randomness(key: Array) -> tuple[Array, Array]:
         action_keys, move_keys = jax.random.split(key, (2, *crowd))
+        return over_crowd(lambda _, key: jax.random.uniform(key), action_keys), move_keys
+
+    def advance(states: Any, now: tuple[Array, Any]) -> tuple[Any, Episodes]:
+        t, (luck, move_keys) = now[0], now[1] if drawn_ahead else randomness(now[1])
         probabilities, notes = over_crowd(lambda p, x: behaviour(t, p, x), states)
-        actions = over_crowd(lambda _, key, odds: draw(key, odds), action_keys, probabilities)
+        actions = over_crowd(lambda _, luck, odds: draw(luck, odds), luck, probabilities)
         field = field_at(t, states, actions)
         rewards = over_crowd(lambda p, x, a: game.reward(t, p, x, a, paid_by(field)), states, actions)
         rewards = jnp.where(total(probabilities, -1) > 0, rewards, jnp.nan)  # A NaN policy earns no number.
@@ -79,7 +84,8 @@ def roll_out(
         return moved, Episodes(states, actions, rewards.astype(float), notes, field)
 
     first = over_crowd(lambda p, key: game.reset(key, p), jax.random.split(reset_key, crowd))
-    times = jnp.arange(game.horizon), jax.random.split(step_key, game.horizon)
+    keys = jax.random.split(step_key, game.horizon)
+    times = jnp.arange(game.horizon), jax.vmap(randomness)(keys) if drawn_ahead else keys
     last, episodes = jax.lax.scan(advance, first, times)
     final = field_at(game.horizon, last, episodes.actions[-1])
     terminal = over_crowd(lambda p, x: game.terminal_reward(p, x, paid_by(final)), last)

@@ -1,7 +1,9 @@
 """A program compiled for several runs at once: sharded over devices, and vmapped on each."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -11,6 +13,7 @@ from jax import Array
 from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from mfjax.compiling import compiler_options
 from mfjax.runs.description import Arrays, is_key, plain
 from mfjax.runs.hosts import to_host
 from mfjax.runs.program import Program, Shapes
@@ -36,12 +39,17 @@ class Batch:
         state, metrics = self._abstract(program.state), self._abstract(program.metrics)
         seeds, bounds = self._spread(np.zeros(1, np.uint32)), self._bounds(0, 0)
 
-        def compiled(piece: Callable, jaxpr: Any, own: list, common: Any = None) -> Any:
-            return _each_run.lower(piece, jaxpr, self._mesh, self._shared, common, self._own, own).compile()
+        def lowered(piece: Callable, jaxpr: Any, own: list, common: Any = None) -> Any:
+            return _each_run.lower(piece, jaxpr, self._mesh, self._shared, common, self._own, own)
 
-        self._begin = compiled(_call, program.begin, [seeds])
-        self._advance = compiled(_loop, program.step, state, bounds)
-        self._finish = compiled(_call, program.finish, state + metrics)
+        pieces = [
+            lowered(_call, program.begin, [seeds]),
+            lowered(_loop, program.step, state, bounds),
+            lowered(_call, program.finish, state + metrics),
+        ]
+        compile_piece = operator.methodcaller("compile", compiler_options())
+        with ThreadPoolExecutor() as pool:
+            self._begin, self._advance, self._finish = pool.map(compile_piece, pieces)
 
     @property
     def memory(self) -> int:

@@ -7,11 +7,10 @@ from typing import Any
 
 import jax
 import numpy as np
-import psutil
 
 from mfjax.games import Simulator
 from mfjax.meanfield.check import check
-from mfjax.memory import require_memory
+from mfjax.memory import host_bytes, require_memory
 from mfjax.runs.batch import Batch
 from mfjax.runs.description import Arrays, Stored, describe, holds_user_code
 from mfjax.runs.devices import fitted
@@ -76,11 +75,9 @@ class Experiment:
             raise TypeError(f"sweep needs a solver's config, such as OMD(game), got {type(config).__name__}")
         self.config, self.seeds, self.axes = config, seed_list(seeds), axes_of(config, grid)
         self.settings, self.configs = combinations(self.axes), configs_of(config, self.axes)
-        for game in {
-            id(game): game for each in self.configs if (game := getattr(each, "game", None))
-        }.values():
-            if isinstance(game, Simulator):
-                check(game)
+        games = [getattr(each, "game", None) for each in self.configs]
+        for game in {id(game): game for game in games if isinstance(game, Simulator)}.values():
+            check(game)
         alike: dict[Any, list[int]] = {}
         for setting, each in enumerate(self.configs):
             leaves, structure = jax.tree.flatten(each)
@@ -91,7 +88,7 @@ class Experiment:
         for group in self.groups:
             require_memory(group.program.footprint, "one run")
         kept = sum(size_of(group.program.outcome) * group.members.size for group in self.groups)
-        if kept > (room := psutil.virtual_memory().total):
+        if kept > (room := host_bytes()):
             raise ValueError(
                 f"the results of all runs need {kept / 2**30:,.1f} GiB; the host has {room / 2**30:.1f} GiB"
             )
@@ -126,9 +123,8 @@ class Experiment:
     def work(self) -> tuple[int, int]:
         """The steps done, and the steps in all, summed over distinct runs."""
         total = sum(len(group.members) * group.program.num_steps for group in self.groups)
-        return total - sum(
-            len(c.runs) * (self.groups[c.group].program.num_steps - c.step) for c in self.queue
-        ), total
+        left = sum(len(c.runs) * (self.groups[c.group].program.num_steps - c.step) for c in self.queue)
+        return total - left, total
 
     def seat(self, cohort: Cohort, batch: Batch) -> None:
         """Put `cohort` on the devices."""
@@ -155,9 +151,8 @@ class Experiment:
     def table(self, cohort: Cohort, start: int) -> Arrays:
         """The rows of `cohort` from step `start` on, as in `Runs.columns`."""
         group = self.groups[cohort.group]
-        run, copy, row = np.indices((len(cohort.runs), group.seeds.shape[1], cohort.step - start)).reshape(
-            3, -1
-        )
+        shape = len(cohort.runs), group.seeds.shape[1], cohort.step - start
+        run, copy, row = np.indices(shape).reshape(3, -1)
         setting = np.array(group.settings)[group.members[cohort.runs[run], copy]]
         seed = np.array(self.seeds)[group.seeds[cohort.runs[run], copy]]
         metrics = {name: rows[run, start + row] for name, rows in cohort.metrics.items()}

@@ -4,10 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mfjax.compiling import TunedJit
 from mfjax.solvers.base import Result, Solver
 
 
-@jax.jit
+@TunedJit
 def train(config: Solver, key: Array) -> Result:
     """Run a solver from start to end. Works under `jit`, and under `vmap` over keys and real fields."""
     if not isinstance(config, Solver):

@@ -9,8 +9,8 @@ from scipy.stats import chisquare
 import mfjax
 from mfjax.meanfield.policies import TablePolicy
 from mfjax.meanfield.sampling import Episodes
-from mfjax.solvers.deep.q_learning import Note, retrace
 from mfjax.solvers.deep.reservoir import Reservoir
+from mfjax.solvers.deep.retrace import Note, retrace
 from mfjax.solvers.targets import Munchausen
 from tests.helpers import KEY, curve, monotone_game, random_policy
 

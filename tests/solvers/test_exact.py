@@ -1,10 +1,14 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import mfjax
-from tests.helpers import KEY, brute_force, curve, monotone_game, reference
+from mfjax.meanfield import exact
+from mfjax.meanfield.policies import to_internal
+from mfjax.solvers.exact.occupancy import onto_simplex
+from tests.helpers import KEY, brute_force, curve, monotone_game, random_policy, reference
 
 
 def test_munchausen_target_gives_the_policies_of_omd_on_four_rooms(float64):
@@ -122,3 +126,22 @@ def test_an_exact_equilibrium_stays_put(solver):
     result = mfjax.train(solver(game, 20, initial_policy=equilibrium), KEY)
     np.testing.assert_allclose(result.metrics["exploitability"], 0, atol=1e-7)
     np.testing.assert_allclose(result.flow[0, 1], [0, 1, 0, 0], atol=1e-7)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1.0, 100.0])
+def test_the_projection_onto_the_simplex_equals_optax(scale, float64):
+    random = np.random.default_rng(0)
+    points, legal = scale * random.normal(size=(6, 3, 7)), random.uniform(size=(3, 7)) < 0.7
+    laws = onto_simplex(jnp.asarray(points), legal)
+    np.testing.assert_array_equal(laws[:, ~legal], 0)
+    expected = jax.vmap(optax.projections.projection_simplex)(points[:, legal])
+    np.testing.assert_allclose(laws[:, legal], expected, atol=1e-12)
+
+
+def test_value_equals_backward_induction(float64):
+    game = mfjax.make("linear_quadratic", size=9, horizon=4, discount=0.8)
+    table = random_policy(game)
+    policy = to_internal(jnp.asarray(table))
+    flow = exact.forward(game, policy)
+    expected = jnp.sum(flow[0][:, None] * policy[0] * exact.policy_q(game, flow, policy)[0])
+    np.testing.assert_allclose(mfjax.value(game, table), [expected], rtol=1e-12)

@@ -19,7 +19,6 @@ from mfjax.solvers.deep.networks import MLP, NetworkPolicy, decayed_muon
 from mfjax.solvers.deep.q_learning import Learner, Optimizer, QLearning
 from mfjax.solvers.deep.response import BestResponse
 from mfjax.solvers.iterative import GameSolver
-from mfjax.solvers.targets import Munchausen
 
 
 class DeepState(NamedTuple):
@@ -33,8 +32,6 @@ class DeepState(NamedTuple):
 class DeepSolver(QLearning, GameSolver[DeepState]):
     """A subclass says what Q means (`learns_optimal`, `equation`) and how it becomes a policy."""
 
-    learns_optimal: ClassVar[bool]
-    """Whether Q is that of a best response, rather than of the previous policy."""
     as_published: ClassVar[dict[str, Any]] = {
         "iterations": 100,
         "rounds": 200,
@@ -66,10 +63,6 @@ class DeepSolver(QLearning, GameSolver[DeepState]):
         """The algorithm as in the paper: one-step targets, a plain network, Adam and raw rewards."""
         return cls(game, **(cls.as_published | changes))
 
-    def equation(self, unit: Array) -> Munchausen:
-        """The Bellman equation, with rewards measured in `unit`. By default it has no entropy terms."""
-        return Munchausen(tau=0.0, alpha=0.0)
-
     @abc.abstractmethod
     def policy_temperature(self, unit: Array) -> Array | float:
         """The new policy is softmax(Q / this), with Q in `unit`; greedy at 0."""
@@ -82,16 +75,10 @@ class DeepSolver(QLearning, GameSolver[DeepState]):
 
     def learn(self, state: DeepState, key: Array, *, crowd_uses_q: bool) -> Learner:
         """One iteration's rounds against the crowd of the previous policy."""
-        crowd, first_is_only = state.crowd, crowd_uses_q and self.rounds == 1
-
-        def one_round(learner: Learner, key: Array) -> tuple[Learner, None]:
-            # In the first round θ⁻ is the crowd's own network, whose outputs may be cached.
-            q_values = partial(crowd.scores, self.game) if first_is_only else self.q_values(learner)
-            log_policy = partial(crowd.log_policy, self.game)
-            episodes = self.collect(q_values, log_policy, crowd.fields, key, optimal=self.learns_optimal)
-            return self.regress(learner, self.q_optimizer, episodes, self.equation), None
-
-        return jax.lax.scan(one_round, state.learner, jax.random.split(key, self.rounds))[0]
+        crowd = state.crowd
+        log_policy = partial(crowd.log_policy, self.game)
+        cached = partial(crowd.scores, self.game) if crowd_uses_q else None
+        return self.run_rounds(state.learner, self.q_optimizer, log_policy, crowd.fields, key, cached)
 
     def q_policy(self, learner: Learner) -> NetworkPolicy:
         temperature = jnp.asarray(self.policy_temperature(self.unit(learner)), float)

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -15,8 +14,9 @@ from jax import Array
 from mfjax.config import Config, count, flag, real, static
 from mfjax.games import MeanField, Simulator
 from mfjax.meanfield.sampling import Episodes, roll_out
-from mfjax.numerics import log_boltzmann, mask, normalise, total
+from mfjax.numerics import log_boltzmann, mask, normalise
 from mfjax.solvers.deep.networks import MLP, ActionScores, fit, muon
+from mfjax.solvers.deep.retrace import Note, pick, retrace, sum_backwards
 from mfjax.solvers.targets import Munchausen
 
 Optimizer: TypeAlias = (
@@ -33,19 +33,11 @@ class Learner(NamedTuple):
     """How much returns have lately differed between episodes."""
 
 
-class Note(NamedTuple):
-    """What is recorded at a visited state, each [A]."""
-
-    q: Array
-    """By the target network θ⁻."""
-    log_policy: Array
-    """The policy whose values are being learnt."""
-    behaviour: Array
-    """The probabilities that the action was drawn from."""
-
-
 class QLearning(Config):
     """A round samples fresh episodes, computes their targets with θ⁻ = θ, and regresses θ on them."""
+
+    learns_optimal: ClassVar[bool]
+    """Whether Q is that of a best response, rather than of the crowd's policy."""
 
     game: Simulator
 
@@ -86,6 +78,10 @@ class QLearning(Config):
         usable = callable(self.optimizer) or isinstance(self.optimizer, optax.GradientTransformation)
         self.require(usable, "optimizer must be an optax optimiser, or a function from the rate to one")
 
+    def equation(self, unit: Array) -> Munchausen:
+        """The Bellman equation, with rewards measured in `unit`. By default it has no entropy terms."""
+        return Munchausen(tau=0.0, alpha=0.0)
+
     @property
     def q_network(self) -> ActionScores:
         return ActionScores(self.network, self.dueling)
@@ -116,10 +112,28 @@ class QLearning(Config):
     def q_values(self, learner: Learner) -> Rule:
         return lambda *situation: jnp.asarray(self.q_network.apply(learner.params, self.game, *situation))
 
-    def collect(
-        self, q_values: Rule, crowd_log_policy: Rule, fields: Any, key: Array, *, optimal: bool
-    ) -> Episodes:
-        """Episodes for learning the values of a best response if `optimal`, or else of the crowd's policy."""
+    def run_rounds(
+        self,
+        learner: Learner,
+        optimizer: optax.GradientTransformation,
+        crowd_log_policy: Rule,
+        fields: Any,
+        key: Array,
+        first_q: Rule | None = None,
+    ) -> Learner:
+        """All `rounds`, in the crowd `fields` [T + 1, ...]. `first_q` is a cached Q of `learner`."""
+
+        def one_round(learner: Learner, key: Array) -> tuple[Learner, None]:
+            q_values = first_q if first_q and self.rounds == 1 else self.q_values(learner)
+            return self.regress(
+                learner, optimizer, self.collect(q_values, crowd_log_policy, fields, key)
+            ), None
+
+        return jax.lax.scan(one_round, learner, jax.random.split(key, self.rounds))[0]
+
+    def collect(self, q_values: Rule, crowd_log_policy: Rule, fields: Any, key: Array) -> Episodes:
+        """Episodes, with what their targets need."""
+        optimal = self.learns_optimal
 
         def behaviour(t: Array, population: Array, state: Any) -> tuple[Array, Note]:
             q, crowd = q_values(t, population, state), crowd_log_policy(t, population, state)
@@ -138,23 +152,19 @@ class QLearning(Config):
         return field._replace(mu=jnp.maximum(field.mu, self.density_floor / field.mu.shape[-1]))
 
     def regress(
-        self,
-        learner: Learner,
-        optimizer: optax.GradientTransformation,
-        episodes: Episodes,
-        equation: Callable[[Array], Munchausen],
+        self, learner: Learner, optimizer: optax.GradientTransformation, episodes: Episodes
     ) -> Learner:
-        """Fit Q to `equation(unit)`, the Bellman equation in the network's units."""
+        """Fit Q to its `equation`, in the network's units."""
         game, rewards = self.game, episodes.rewards
         if self.normalise:  # A shift that depends on time alone changes no policy.
             rewards -= rewards.mean(-1, keepdims=True)
-            returns = _sum_backwards(rewards, jnp.full_like(rewards, game.discount))
+            returns = sum_backwards(rewards, jnp.full_like(rewards, game.discount))
             learner = learner._replace(
                 spread=jnp.maximum(jnp.sqrt(jnp.mean(returns**2)), 0.98 * learner.spread)
             )
         unit = self.unit(learner)
         targets = retrace(
-            equation(unit), episodes._replace(rewards=rewards / unit), game.discount, self.trace_decay
+            self.equation(unit), episodes._replace(rewards=rewards / unit), game.discount, self.trace_decay
         )
 
         def loss(params: Any, example: tuple) -> Array:
@@ -171,37 +181,6 @@ class QLearning(Config):
         shuffler, needed = np.random.default_rng(0), self.updates * self.batch_size
         epochs = [shuffler.permutation(size) for _ in range(math.ceil(needed / size))]
         return np.concatenate(epochs)[:needed].reshape(self.updates, self.batch_size)
-
-
-def retrace(equation: Munchausen, episodes: Episodes, discount: Array | float, decay: Array | float) -> Array:
-    """[T, P, N]: Retrace(λ) targets (Munos et al., NeurIPS 2016), with c = λ min(1, π/behaviour).
-
-    G_t = r_t + bonus_t + γ [value_{t+1} + c_{t+1} (G_{t+1} − Q_{t+1})]; at λ = 0, the paper's target.
-    """
-    chex.assert_equal_shape_prefix([episodes.rewards, episodes.actions, *episodes.notes], 3)
-    q, log_policy, behaviour = (pick(column, episodes.actions) for column in episodes.notes)
-    value = equation.value(episodes.notes.q, episodes.notes.log_policy, -1)
-    trace = decay * jnp.minimum(1, jnp.exp(log_policy) / behaviour)
-
-    def following(array: Array) -> Array:
-        return discount * jnp.concatenate([array[1:], jnp.zeros_like(array[:1])])
-
-    one_step = episodes.rewards + equation.bonus(log_policy) + following(value)
-    return _sum_backwards(one_step - following(trace * q), following(trace))
-
-
-def _sum_backwards(terms: Array, weights: Array) -> Array:
-    """G_t = terms_t + weights_t G_{t+1}."""
-
-    def add(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        return (now[0] + now[1] * later,) * 2
-
-    return jax.lax.scan(add, jnp.zeros_like(terms[0]), (terms, weights), reverse=True)[1]
-
-
-def pick(rows: Array, actions: Array) -> Array:
-    """The entry of each of `rows` [..., A] at its action. Unlike a gather, its gradient needs no scatter."""
-    return total(jnp.where(actions[..., None] == jnp.arange(rows.shape[-1]), rows, 0), -1)
 
 
 def flatten(episodes: Episodes, labels: Any) -> tuple[tuple[Array, Array, Any], Any]:

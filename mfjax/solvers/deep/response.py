@@ -1,20 +1,20 @@
 """Exploitability where states cannot be listed: what a freshly trained best response gains."""
 
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from mfjax.compiling import TunedJit
 from mfjax.config import count
 from mfjax.games import Simulator
 from mfjax.meanfield.policies import Policy, as_policy
 from mfjax.meanfield.sampling import follow, roll_out
 from mfjax.solvers.deep.networks import NetworkPolicy
-from mfjax.solvers.deep.q_learning import Learner, QLearning
-from mfjax.solvers.targets import Munchausen
+from mfjax.solvers.deep.q_learning import QLearning
 
 
 class Estimate(NamedTuple):
@@ -26,6 +26,8 @@ class Estimate(NamedTuple):
 
 class BestResponse(QLearning):
     """DQN from scratch against a frozen cloud of particles, scored in a second one."""
+
+    learns_optimal: ClassVar[bool] = True
 
     rounds: int = count(default=300)
     particles: int = count(default=100_000, low=2)
@@ -45,17 +47,13 @@ class BestResponse(QLearning):
         def log_policy(*situation: Any) -> Array:
             return jnp.log(policy.probabilities(game, *situation))
 
-        def one_round(learner: Learner, key: Array) -> tuple[Learner, None]:
-            episodes = self.collect(self.q_values(learner), log_policy, fields, key, optimal=True)
-            return self.regress(learner, optimizer, episodes, lambda _: Munchausen(0.0, 0.0)), None
-
         def returns(policy: Policy) -> Array:
             """[N], summed over populations. One key for both policies cancels most of the noise."""
             rewards = roll_out(game, follow(game, policy), score_key, self.particles, scoring_fields).rewards
             return jnp.sum(game.discount ** jnp.arange(game.horizon)[:, None] * rewards.sum(1), 0)
 
         first = self.first_learner(optimizer, network_key)
-        learner, _ = jax.lax.scan(one_round, first, jax.random.split(learn_key, self.rounds))
+        learner = self.run_rounds(first, optimizer, log_policy, fields, learn_key)
         gains = returns(NetworkPolicy(self.q_network, learner.params, jnp.zeros(()))) - returns(policy)
         return Estimate(gains.mean(), gains.std(ddof=1) / self.particles**0.5)
 
@@ -67,6 +65,6 @@ def approximate_exploitability(
     return _gain(BestResponse(game, **settings), as_policy(game, policy), key)
 
 
-@jax.jit
+@TunedJit
 def _gain(learner: BestResponse, policy: Policy, key: Array) -> Estimate:
     return learner.on_device().gain_over(policy, key)

@@ -59,12 +59,8 @@ class Mirror(NamedTuple):
         smallest = jnp.where(self.streak == 0, size, jnp.minimum(self.smallest, size))
         on_course = accepted & (inner(self.velocity, step) >= 0) & (size <= 1.2 * smallest)
         streak = jnp.where(on_course, self.streak + 1, 0)
-        velocity = (
-            jnp.maximum(streak - 1, 0)
-            / (streak + 3)
-            * (moved - jnp.maximum(self.logits, _LOWEST_LOGIT))
-            * legal
-        )
+        momentum = jnp.maximum(streak - 1, 0) / (streak + 3)
+        velocity = momentum * (moved - jnp.maximum(self.logits, _LOWEST_LOGIT)) * legal
         rate = jnp.minimum(rate * jnp.clip(_TARGET_CHANGE / change, 0.5, 1.1), 1e20)
         return type(self)(jnp.where(accepted, moved, self.logits), velocity, rate, streak, smallest), ahead
 

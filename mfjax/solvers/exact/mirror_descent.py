@@ -5,7 +5,7 @@ from jax import Array
 
 from mfjax.config import real
 from mfjax.meanfield import exact
-from mfjax.numerics import below_best, log_softmax, mask, normalise
+from mfjax.numerics import below_best, log_softmax, mask, normalise, once
 from mfjax.solvers.exact.base import ExactSolver, ExactState
 from mfjax.solvers.targets import Munchausen
 
@@ -24,7 +24,7 @@ class OMD(ExactSolver):
 
     def update(self, state: ExactState, iteration: Array) -> ExactState:
         # Only differences between actions matter, and keeping the best at 0 saves float32's digits for them.
-        scores = below_best(state.memory + self.learning_rate * self.policy_q(state), -2)
+        scores = once(below_best(state.memory + self.learning_rate * self.policy_q(state), -2))
         return self.adopt(normalise(jnp.exp(scores), -2), scores)
 
 

@@ -45,6 +45,25 @@ class Frozen(NamedTuple):
         return jax.vmap(lambda kernel, value: kernel.pull(value))(self.kernels, later)
 
 
+def onto_simplex(points: Array, legal: Array) -> Array:
+    """The nearest law on the `legal` entries [A, S] to each of `points` [..., A, S].
+
+    Michelot's method (1986) takes a few sums, where Optax's projection sorts, which is slow.
+    """
+
+    def level(support: Array) -> Array:
+        mass = jnp.where(support, points, 0).sum((-2, -1), keepdims=True)
+        return (mass - 1) / support.sum((-2, -1), keepdims=True)
+
+    def shrink(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        support = carry[0] & (points >= level(carry[0]))
+        return support, (support != carry[0]).any()
+
+    start = jnp.broadcast_to(legal, points.shape), jnp.array(True)
+    support, _ = jax.lax.while_loop(lambda carry: carry[1], shrink, start)
+    return jnp.where(support, points - level(support), 0)
+
+
 class Unknowns(NamedTuple):
     law: Array
     values: Array
@@ -95,9 +114,7 @@ class MFOMO(ExactSolver):
         unknowns, opt_state = state.memory
         updates, opt_state = optax.adam(self.learning_rate).update(jax.grad(self.error)(unknowns), opt_state)
         law, values, slacks = optax.apply_updates(unknowns, updates)
-        # An illegal action sits more than 1 below every legal one, which the projection turns into 0.
-        law = jnp.where(self.game.legal_table(), law, law.min() - 2)
-        law = jax.vmap(jax.vmap(optax.projections.projection_simplex))(law)
+        law = onto_simplex(law, self.game.legal_table())
         return self.adopt(self.policy_of(law), (Unknowns(law, values, jnp.maximum(slacks, 0)), opt_state))
 
 

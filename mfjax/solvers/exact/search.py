@@ -47,16 +47,14 @@ class Searcher(ExactSolver):
         """The next iterate, and a candidate with its exploitability."""
 
     def first_memory(self, start: ExactState) -> Search:
-        uniform = start if self.initial_policy is None else self.adopt(exact.uniform_policy(self.game))
-        goal = (_CONVERGED if self.tolerance is None else self.tolerance) * self.exploitability(uniform)
+        best = baseline = self.exploitability(start)
+        if self.initial_policy is not None:
+            baseline = self.exploitability(self.adopt(exact.uniform_policy(self.game)))
+        goal = (_CONVERGED if self.tolerance is None else self.tolerance) * baseline
         # Where the uniform policy is itself an equilibrium, only rounding error is left to remove.
-        rounding = (
-            jnp.finfo(goal.dtype).eps * jnp.abs(self.optimal_q(uniform)[0] * start.flow[0][:, None]).sum()
-        )
-        best = self.exploitability(start)
-        return Search(
-            best, jnp.maximum(goal, rounding / 4), best, jnp.zeros((), int), self.first_iterate(start.policy)
-        )
+        size = self.game.num_actions * jnp.abs(exact.value(self.game, start.flow, start.policy)).sum()
+        goal = jnp.maximum(goal, jnp.finfo(goal.dtype).eps * size / 4)
+        return Search(best, goal, best, jnp.zeros((), int), self.first_iterate(start.policy))
 
     def update(self, state: ExactState, iteration: Array) -> ExactState:
         def search(state: ExactState) -> ExactState:

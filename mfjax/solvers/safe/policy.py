@@ -8,9 +8,16 @@ import numpy as np
 from jax import Array
 
 from mfjax.control.grid import Grid
+from mfjax.numerics import settle
 from mfjax.solvers.safe.features import position_basis
 
 _POSITION_FEATURES = 45
+
+
+def _narrow_product(x: Array, kernel: Array, *_: object, **__: object) -> Array:
+    """x @ kernel, computed transposed. Otherwise the kernel's gradient takes ten times as long on a CPU."""
+    rows = settle(kernel.T.ravel()).reshape(kernel.T.shape)
+    return settle(jnp.inner(rows, x).ravel()).reshape(len(rows), -1).T
 
 
 class PolicyNetwork(nn.Module):
@@ -33,7 +40,7 @@ class PolicyNetwork(nn.Module):
         self.time = self.param("time", init.zeros, (self.horizon, first), float)
         self.population = dense(first, kernel_init=init.normal(0.3))
         self.hidden = [dense(width, kernel_init=init.he_normal()) for width in self.widths[1:]]
-        self.last = dense(self.outputs, kernel_init=init.normal(0.01))
+        self.last = dense(self.outputs, kernel_init=init.normal(0.01), dot_general=_narrow_product)
 
     def embed(self) -> Array:
         """[S, width]: the part of the first layer that depends on s alone, smooth plus cell by cell."""

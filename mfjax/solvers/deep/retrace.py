@@ -1,0 +1,54 @@
+"""Regression targets from sampled episodes."""
+
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mfjax.meanfield.sampling import Episodes
+from mfjax.numerics import total
+from mfjax.solvers.targets import Munchausen
+
+
+class Note(NamedTuple):
+    """What is recorded at a visited state, each [A]."""
+
+    q: Array
+    """By the target network θ⁻."""
+    log_policy: Array
+    """The policy whose values are being learnt."""
+    behaviour: Array
+    """The probabilities that the action was drawn from."""
+
+
+def retrace(equation: Munchausen, episodes: Episodes, discount: Array | float, decay: Array | float) -> Array:
+    """[T, P, N]: Retrace(λ) targets (Munos et al., NeurIPS 2016), with c = λ min(1, π/behaviour).
+
+    G_t = r_t + bonus_t + γ [value_{t+1} + c_{t+1} (G_{t+1} − Q_{t+1})]; at λ = 0, the paper's target.
+    """
+    chex.assert_equal_shape_prefix([episodes.rewards, episodes.actions, *episodes.notes], 3)
+    q, log_policy, behaviour = (pick(column, episodes.actions) for column in episodes.notes)
+    value = equation.value(episodes.notes.q, episodes.notes.log_policy, -1)
+    trace = decay * jnp.minimum(1, jnp.exp(log_policy) / behaviour)
+
+    def following(array: Array) -> Array:
+        return discount * jnp.concatenate([array[1:], jnp.zeros_like(array[:1])])
+
+    one_step = episodes.rewards + equation.bonus(log_policy) + following(value)
+    return sum_backwards(one_step - following(trace * q), following(trace))
+
+
+def sum_backwards(terms: Array, weights: Array) -> Array:
+    """G_t = terms_t + weights_t G_{t+1}."""
+
+    def add(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        return (now[0] + now[1] * later,) * 2
+
+    return jax.lax.scan(add, jnp.zeros_like(terms[0]), (terms, weights), reverse=True)[1]
+
+
+def pick(rows: Array, actions: Array) -> Array:
+    """The entry of each of `rows` [..., A] at its action. Unlike a gather, its gradient needs no scatter."""
+    return total(jnp.where(actions[..., None] == jnp.arange(rows.shape[-1]), rows, 0), -1)

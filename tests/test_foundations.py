@@ -1,0 +1,89 @@
+"""The bottom layer, and the direction of imports."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+import pytest
+
+import mfjax
+from mfjax import numerics
+from mfjax.memory import host_bytes
+from tests.helpers import KEY
+
+LAYERS = [
+    "config memory numerics compiling",
+    "games control",
+    "meanfield",
+    "solvers",
+    "catalog trips",
+    "runs",
+    "analysis",
+    "plots",
+    "cli",
+    "__init__ __main__",
+]
+
+
+def test_imports_point_down():
+    rank = {name: number for number, layer in enumerate(LAYERS) for name in layer.split()}
+    package = Path(mfjax.__file__).parent
+    for path in package.rglob("*.py"):
+        own = path.relative_to(package).parts[0].removesuffix(".py")
+        imports = [
+            n for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.Import | ast.ImportFrom)
+        ]
+        names = [
+            f"{getattr(node, 'module', '')}.{alias.name}".strip(".")
+            for node in imports
+            for alias in node.names
+        ]
+        for used in {name.split(".")[1] for name in names if name.startswith("mfjax.")} - {own}:
+            assert rank[used] < rank[own], f"{path} imports {used}"
+
+
+def test_train_works_under_every_transformation():
+    def score(cost):
+        config = mfjax.OMD(mfjax.make("sis", horizon=3, infection_cost=cost), iterations=2)
+        return mfjax.train(config, KEY).metrics["exploitability"][-1]
+
+    costs, plain = jnp.ones(2), score(1.0)
+    nested = jax.jit(score)(1.0), jax.jit(lambda: score(1.0))(), jax.vmap(score)(costs)[0]
+    np.testing.assert_allclose(nested, plain, rtol=1e-5)
+    assert jax.grad(score)(1.0) == pytest.approx(float(score(1.01) - score(0.99)) / 0.02, rel=1e-2)
+
+
+def test_wrapping_train_leaves_the_devices_open():
+    code = "import jax, mfjax; jax.jit(jax.vmap(mfjax.train)); jax.config.update('jax_num_cpu_devices', 3)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("actions", [1, 5, 20])
+def test_largest_is_the_maximum_in_value_and_gradient(actions):
+    tied = jnp.asarray(np.random.default_rng(0).integers(-2, 3, (actions, 30)) * 1e20)
+    np.testing.assert_array_equal(numerics.largest(tied, 0), tied.max(0))
+    np.testing.assert_allclose(
+        jax.grad(lambda x: numerics.largest(x, 0).sum())(tied), jax.grad(lambda x: x.max(0).sum())(tied)
+    )
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        ("0::/", {"memory.max": "1000"}, 1000),
+        ("0::/job/step", {"job/memory.max": "2000", "job/step/memory.max": "max"}, 2000),
+        ("3:cpu:/\n2:memory:/job", {"memory/job/memory.limit_in_bytes": "3000"}, 3000),
+        ("0::/", {"memory.max": "max"}, psutil.virtual_memory().total),
+    ],
+)
+def test_a_container_or_a_job_limits_memory(tmp_path, membership, files, expected):
+    contents = {"proc/self/cgroup": membership} | {f"sys/fs/cgroup/{name}": files[name] for name in files}
+    for name, text in contents.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert host_bytes(tmp_path) == expected
