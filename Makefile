@@ -17,8 +17,9 @@ lint: install
 bench: install
 	$(BIN)/pip install -q -e ".[peers]"
 	$(BIN)/python -m bench.peers
-	$(BIN)/python -m bench.scaling solvers grids particles seeds
-	$(BIN)/python -m bench.sweep
+	$(BIN)/python -m bench.interfaces
+	$(BIN)/python -m bench.scaling grids particles cities seeds
+	$(BIN)/python -m bench.sweep overhead memory seeds cores
 
 install: .venv/installed
 

@@ -11,14 +11,14 @@ import numpy as np
 import tyro
 
 import mfjax
-from bench import peer_runs, safe_speed
-from bench.timing import isolated, report, time_training
+from bench import floors, peer_runs, safe_speed
+from bench.timing import OUT, Row, isolated, report, time_training
 
 OPENSPIEL_ITERATIONS_TO_NINE = 100
 """In a recorded run of its example, D-MOMD had not reached exploitability 9 after this many iterations."""
 
 
-def row(work: str, peer: str, theirs: dict[str, Any], ours: dict[str, Any], seconds: float) -> dict[str, Any]:
+def row(work: str, peer: str, theirs: Row, ours: Row, seconds: float) -> Row:
     if "curve" in theirs:
         np.testing.assert_allclose(
             ours["curve"][1:][: len(theirs["curve"])], theirs["curve"], rtol=2e-3, err_msg=work
@@ -35,28 +35,28 @@ def row(work: str, peer: str, theirs: dict[str, Any], ours: dict[str, Any], seco
     }
 
 
-def _omd(name: str, parameters: dict[str, Any], rate: float) -> dict[str, Any]:
+def _omd(name: str, parameters: dict[str, Any], rate: float) -> Row:
     return time_training(mfjax.OMD(mfjax.make(name, **parameters), 2000, rate))
 
 
-def _published(solver: str, settings: dict[str, Any]) -> dict[str, Any]:
+def _published(solver: str, settings: dict[str, Any]) -> Row:
     return time_training(
         getattr(mfjax, solver).published(mfjax.make("four_rooms"), iterations=10, **settings)
     )
 
 
-def _to_nine() -> dict[str, Any]:
+def _to_nine() -> Row:
     run = time_training(mfjax.DMOMD(mfjax.make("four_rooms"), iterations=100), repeats=1)
     assert run["curve"][-1] <= 9
     return run
 
 
-def _safe_step(case: tuple[str, str]) -> dict[str, Any]:
-    slowdown = safe_speed.AUTHORS_MATRIX_RATE / safe_speed.matrix_rate()
+def _safe_step(case: tuple[str, str]) -> Row:
+    slowdown = safe_speed.AUTHORS_MATRIX_RATE / floors.matrix_rate()
     return {"slowdown": slowdown, "seconds": safe_speed.step_seconds(safe_speed.authors_config(*case))}
 
 
-def rows() -> Iterator[dict[str, Any]]:
+def rows() -> Iterator[Row]:
     ours = isolated(_omd, "four_rooms", {}, 0.1)
     theirs = isolated(peer_runs.openspiel_omd, 5)
     yield row(
@@ -92,8 +92,8 @@ def rows() -> Iterator[dict[str, Any]]:
         yield row(work, "authors' recorded time, scaled by matrix rate", theirs, ours, ours["seconds"])
 
 
-def main(out: Path = Path("runs/bench")) -> None:
-    report("peers", list(rows()), out)
+def main(out: Path = OUT) -> None:
+    report("peers", rows(), out)
 
 
 if __name__ == "__main__":

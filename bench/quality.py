@@ -13,19 +13,15 @@ import numpy as np
 import tyro
 
 import mfjax
-from bench.timing import report, timed
+from bench.timing import OUT, Row, compiled_training, report, timed
 from mfjax.games import GAMES
 from tests.helpers import monotone_game, reference, riccati
-
-Row = dict[str, Any]
 
 
 def runs_of(config: Any, seeds: int) -> tuple[float, list[mfjax.Result]]:
     """The warm seconds of one run, and the result of each seed."""
-    program = mfjax.train.lower(config, jax.random.key(0)).compile()
-    seconds, results = zip(
-        *(timed(program, config, jax.random.key(seed)) for seed in range(seeds)), strict=True
-    )
+    _, run = compiled_training(config)
+    seconds, results = zip(*(timed(run, seed) for seed in range(seeds)), strict=True)
     return float(np.median(seconds)), list(results)
 
 
@@ -118,7 +114,7 @@ def crowds() -> Iterator[Row]:
 def main(
     parts: tyro.conf.Positional[tuple[Literal["dmomd", "dafp", "solve", "simulators", "crowds"], ...]],
     seeds: int = 3,
-    out: Path = Path("runs/bench"),
+    out: Path = OUT,
 ) -> None:
     studies = {
         "dmomd": lambda: deep(mfjax.DMOMD, seeds),
@@ -128,7 +124,7 @@ def main(
         "crowds": crowds,
     }
     for part in parts:
-        report(part, list(studies[part]()), out)
+        report(part, studies[part](), out)
 
 
 if __name__ == "__main__":

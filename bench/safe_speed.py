@@ -1,23 +1,20 @@
-"""The time of one policy-gradient step at the authors' sizes, and the cost of large cities and files.
-
-python -m bench.safe_speed
-"""
+"""The time of one policy-gradient step at the authors' sizes, and the cost of large cities and files."""
 
 import functools
-import resource
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
 from bench import safe_tasks
-from bench.timing import timed
+from bench.timing import Row, cold_and_warm, isolated, timed
+from mfjax.compiling import TunedJit
 from mfjax.control import MinEntropy, Vehicles
 from mfjax.solvers.safe import Ensemble, SafePlanner, SafeUCRL
 from mfjax.trips import read_trips
@@ -43,34 +40,27 @@ def authors_config(environment: str, dynamics: str) -> SafePlanner | SafeUCRL:
     return SafeUCRL(*task, widths=widths, model=Ensemble(), lipschitz=0.1)
 
 
-def warm_seconds(function: Callable[..., Any], *arguments: Any) -> float:
-    """The best of three calls, after one that compiles."""
-    timed(function, *arguments)
-    return min(timed(function, *arguments)[0] for _ in range(3))
+def gradient_step(config: Any, state: Any, search: Any, progress: Any) -> Any:
+    """One policy-gradient step: the rollout, its gradient and Adam."""
+    forecaster = config.forecast
+    if isinstance(config, SafeUCRL):
+        forecaster = functools.partial(forecaster, belief=state.belief, draws=config.planning_draws)
+    return config.update(search, forecaster, jax.random.key(jnp.uint32(1000 * progress)), progress)
 
 
 def step_seconds(config: SafePlanner | SafeUCRL, steps: int = 20) -> float:
-    """CPU seconds of one policy-gradient step: the rollout, its gradient and Adam."""
-    config, key = config.on_device(), jax.random.key(0)
+    """Warm seconds of one `gradient_step`, compiled as `train` compiles it."""
 
-    @jax.jit
+    @TunedJit
     def run(config: Any, state: Any) -> Any:
-        forecaster = config.forecast
-        if isinstance(config, SafeUCRL):
-            forecaster = functools.partial(forecaster, belief=state.belief, draws=config.planning_draws)
-
         def update(step: jax.Array, search: Any) -> Any:
-            return config.update(search, forecaster, jax.random.fold_in(key, step), step / steps)
+            return gradient_step(config, state, search, step / steps)
 
         return jax.lax.fori_loop(0, steps, update, state.search)
 
-    return warm_seconds(run, config, jax.jit(type(config).init)(config, key)) / steps
-
-
-def matrix_rate() -> float:
-    """FLOP per CPU second of a float32 1024³ product here."""
-    matrix = jax.numpy.ones((1024, 1024), "float32")
-    return 2 * 1024**3 / warm_seconds(jax.jit(jax.numpy.matmul), matrix, matrix)
+    config = config.on_device()
+    state = jax.jit(type(config).init)(config, jax.random.key(0))
+    return cold_and_warm(run, config, state, repeats=5)[1] / steps
 
 
 def write_trips(path: Path, rows: int) -> None:
@@ -82,27 +72,21 @@ def write_trips(path: Path, rows: int) -> None:
     csv.write_csv(pa.table(list(points.T), names), path)
 
 
-def main() -> None:
-    slowdown = AUTHORS_MATRIX_RATE / matrix_rate()
-    print(f"The authors' recorded times are scaled by {slowdown:.2f}, the ratio of matrix rates.")
-    for case, recorded in AUTHORS_SECONDS.items():
-        seconds = step_seconds(authors_config(*case))
-        print(
-            f"{', '.join(case)}: {1e3 * seconds:.1f} ms a step, speed-up {recorded * slowdown / seconds:.1f}"
-        )
+def _large_city(path: Path, solver: type) -> Row:
+    seconds, trips = timed(lambda: read_trips(path, grid=100))
+    return {
+        "trips": f"{trips.kept:,}",
+        "read, s": seconds,
+        "routes": f"{trips.shares.size:,}",
+        "solver": solver.__name__,
+        "s a step": step_seconds(solver(Vehicles(trips), MinEntropy(0.5)), steps=2),
+    }
 
+
+def large_cities() -> Iterator[Row]:
+    """Vehicles at 100 × 100 cells, from files of a million and ten million rows."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "trips.csv")
         for rows in (10**6, 10**7):
             write_trips(path, rows)
-            start = time.process_time()
-            trips = read_trips(path, grid=100)
-            print(f"{rows:,} rows: read in {time.process_time() - start:.1f} s, {trips.shares.size:,} routes")
-    for solver in (SafePlanner, SafeUCRL):
-        seconds = step_seconds(solver(Vehicles(trips), MinEntropy(0.5)), steps=2)
-        print(f"{solver.__name__} on these at 100 x 100 cells: {1e3 * seconds:.0f} ms a step")
-    print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB")
-
-
-if __name__ == "__main__":
-    main()
+            yield from (isolated(_large_city, path, solver) for solver in (SafePlanner, SafeUCRL))

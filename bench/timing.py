@@ -4,9 +4,8 @@ import json
 import multiprocessing
 import os
 import platform
-import resource
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
@@ -17,60 +16,92 @@ import numpy as np
 
 import mfjax
 
+Row = dict[str, Any]
+OUT = Path("runs/bench")
 
-def clock() -> float:
+
+def work_clock() -> float:
     """CPU seconds on a CPU; elapsed seconds on an accelerator, where the host only waits."""
     return time.process_time() if jax.default_backend() == "cpu" else time.perf_counter()
 
 
-def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+def timed(
+    function: Callable[..., Any], *arguments: Any, clock: Callable[[], float] = work_clock
+) -> tuple[float, Any]:
     start = clock()
     result = jax.block_until_ready(function(*arguments))
     return clock() - start, result
 
 
-def time_training(config: Any, repeats: int = 3) -> dict[str, Any]:
+def cold_and_warm(function: Callable[..., Any], *arguments: Any, repeats: int = 3) -> tuple[float, float]:
+    """The seconds of the first call, and of the best of `repeats` more."""
+    cold, *warm = (timed(function, *arguments)[0] for _ in range(1 + repeats))
+    return cold, min(warm)
+
+
+def compiled_training(config: Any) -> tuple[float, Callable[[int], mfjax.Result]]:
+    """The seconds to trace and compile `train`, and the program as a function of the seed."""
+    seconds, program = timed(lambda key: mfjax.train.lower(config, key).compile(), jax.random.key(0))
+    return seconds, lambda seed: program(config, jax.random.key(seed))
+
+
+def time_training(config: Any, repeats: int = 3) -> Row:
     """Seconds to trace and compile, the best of `repeats` warm runs, and the metric that ranks runs."""
-    key = jax.random.key(0)
-    compiling, program = timed(lambda: mfjax.train.lower(config, key).compile())
-    runs = [timed(program, config, key) for _ in range(repeats)]
-    curve = np.asarray(runs[0][1].metrics[config.objective]).tolist()
-    return {"compile_s": compiling, "warm_s": min(seconds for seconds, _ in runs), "curve": curve}
+    compiling, run = compiled_training(config)
+    runs = [timed(lambda: run(0).metrics[config.objective]) for _ in range(repeats)]
+    return {
+        "compile_s": compiling,
+        "warm_s": min(seconds for seconds, _ in runs),
+        "curve": np.asarray(runs[0][1]).tolist(),
+    }
 
 
-def isolated(function: Callable[..., dict], *arguments: Any) -> dict[str, Any]:
-    """`function` in a process of its own on one core, with the peak memory of that process."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_on_one_core, function, *arguments).result()
+def isolated(function: Callable[..., Row], *arguments: Any, cores: int = 1) -> Row:
+    """`function` in a fresh process on this many cores, with the peak memory of that process."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:cores])  # The process inherits this, in all its threads.
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(_with_peak, function, *arguments).result()
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
-def _on_one_core(function: Callable[..., dict], *arguments: Any) -> dict[str, Any]:
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    return function(*arguments) | {"peak_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+def _with_peak(function: Callable[..., Row], *arguments: Any) -> Row:
+    row = function(*arguments)
+    # `getrusage` would count the parent's peak too.
+    kibibytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return row | {"peak_mib": int(kibibytes) / 1024}
 
 
-def _hardware() -> dict[str, Any]:
+def _hardware() -> Row:
     models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line]
     cpu = models[0].partition(": ")[2] if models else platform.machine()
     return {"cpu": cpu, "device": jax.devices()[0].device_kind, "jax": version("jax")}
 
 
-def report(name: str, rows: list[dict[str, Any]], out: Path) -> None:
-    """Print `rows` as a table, and write it and a JSON file into `out`."""
+def _line(cells: Iterable) -> str:
+    def text(value: Any) -> str:
+        if not isinstance(value, float):
+            return str(value)
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+    return f"| {' | '.join(map(text, cells))} |"
+
+
+def report(name: str, measurements: Iterable[Row], out: Path) -> None:
+    """Print each row as it is measured. Then write them all into `out`, as a table and as JSON."""
+    rows: list[Row] = []
+    for row in measurements:
+        if not rows:
+            print(_line(row))
+        print(_line(row.values()), flush=True)
+        rows.append(row)
     columns = list(dict.fromkeys(column for row in rows for column in row))
-
-    def cell(value: Any) -> str:
-        return (
-            (f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}")
-            if isinstance(value, float)
-            else str(value)
-        )
-
-    lines = [columns, ["---"] * len(columns), *([cell(row.get(c, "")) for c in columns] for row in rows)]
-    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    lines = [columns, ["---"] * len(columns), *([row.get(column, "") for column in columns] for row in rows)]
     hardware = isolated(_hardware)  # So that this process never holds an accelerator.
     del hardware["peak_mib"]
-    print(f"{table}\n{hardware}\n", flush=True)
+    print(f"{hardware}\n", flush=True)
     out.mkdir(parents=True, exist_ok=True)
-    (out / f"{name}.md").write_text(f"{table}\n")
+    (out / f"{name}.md").write_text("".join(f"{_line(cells)}\n" for cells in lines))
     (out / f"{name}.json").write_text(json.dumps({"hardware": hardware, "rows": rows}, indent=1))
