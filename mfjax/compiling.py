@@ -33,6 +33,10 @@ class TunedJit(Generic[Arguments, Answer]):
                 raise
         return self._jit()(*arguments, **named)
 
+    def __reduce__(self) -> str:
+        """Pickled by name, like any function."""
+        return self.__qualname__
+
     def __getattr__(self, name: str) -> Any:
         """`lower` and the like. Any other name must not start the backend, which fixes the devices."""
         if not hasattr(type(self._jit()), name) or name.startswith("__"):

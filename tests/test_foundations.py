@@ -1,6 +1,7 @@
 """The bottom layer, and the direction of imports."""
 
 import ast
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -52,6 +53,7 @@ def test_train_works_under_every_transformation():
         config = mfjax.OMD(mfjax.make("sis", horizon=3, infection_cost=cost), iterations=2)
         return mfjax.train(config, KEY).metrics["exploitability"][-1]
 
+    assert pickle.loads(pickle.dumps(mfjax.train)) is mfjax.train
     costs, plain = jnp.ones(2), score(1.0)
     nested = jax.jit(score)(1.0), jax.jit(lambda: score(1.0))(), jax.vmap(score)(costs)[0]
     np.testing.assert_allclose(nested, plain, rtol=1e-5)
