@@ -1,3 +1,4 @@
+from . import compiling as compiling
 from . import config as config
 from . import control as control
 from . import games as games

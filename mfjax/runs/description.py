@@ -114,6 +114,8 @@ def label(description: Any) -> str:
             return f"{name.removeprefix(_USER)}({inside})"
         case {"function": name}:
             return name.removeprefix(_USER)
+        case {"field": _, "values": values}:
+            return label(values)
         case {"stored": digest}:
             return f"array {digest[:8]}"
         case {"array": entries} | {"dict": entries}:
