@@ -52,7 +52,7 @@ def cases(study: Study, trips: Path | None) -> Iterator[Case]:
 
 def measure(label: str, config: SafePlanner | SafeUCRL, seeds: range) -> Row:
     compiling, run = compiled_training(config)
-    seconds, results = timed(lambda: list(map(run, seeds)))
+    seconds, results = zip(*(timed(run, seed) for seed in seeds), strict=True)
     metrics = jax.tree.map(lambda *leaves: np.array(leaves), *(result.metrics for result in results))
     final, slack = metrics["reward"][:, -1], metrics["slack"]
     if config.constraint is None:  # Judge the final policy by the constraint that it was not given.
@@ -65,7 +65,7 @@ def measure(label: str, config: SafePlanner | SafeUCRL, seeds: range) -> Row:
         "violations": f"{np.sum(~(slack >= 0))} of {slack.size}",
         "least slack": f"{slack.min():.2g}",
         "coverage": coverage,
-        "compile + run, s": f"{compiling:.0f} + {seconds / len(seeds):.0f}",
+        "compile + run, s": f"{compiling:.0f} + {np.median(seconds):.0f}",
     }
 
 
