@@ -69,9 +69,15 @@ def _by_command(work: Workload) -> Row:
         }
 
 
+def _row(work: Workload) -> Row:
+    command = isolated(_by_command, work)
+    del command["peak_mib"]  # That of the process that only waits.
+    return isolated(_in_python, work) | command
+
+
 def main(solvers: tyro.conf.Positional[tuple[str, ...]] = tuple(SOLVERS), out: Path = OUT) -> None:
     works = (Workload.of(solver, large) for large in (False, True) for solver in solvers)
-    report("interfaces", (isolated(_by_command, work) | isolated(_in_python, work) for work in works), out)
+    report("interfaces", map(_row, works), out)
 
 
 if __name__ == "__main__":

@@ -52,8 +52,13 @@ def _to_nine() -> Row:
 
 
 def _safe_step(case: tuple[str, str]) -> Row:
-    slowdown = safe_speed.AUTHORS_MATRIX_RATE / floors.matrix_rate()
-    return {"slowdown": slowdown, "seconds": safe_speed.step_seconds(safe_speed.authors_config(*case))}
+    before = floors.matrix_rate()
+    seconds = safe_speed.step_seconds(safe_speed.authors_config(*case))
+    # The higher rate favours the authors, should the machine's speed change meanwhile.
+    return {
+        "slowdown": safe_speed.AUTHORS_MATRIX_RATE / max(before, floors.matrix_rate()),
+        "seconds": seconds,
+    }
 
 
 def rows() -> Iterator[Row]:

@@ -8,7 +8,7 @@ import io
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -43,13 +43,16 @@ def _cold(work: Workload, bare: bool) -> Row:
         return {"seconds": timed(call, clock=time.perf_counter)[0]}
 
 
+def _in_turns(measure: Callable[[Any], float], first: Any, second: Any) -> tuple[float, float]:
+    """The lower of two timings for each side, in an order that cancels a drift in the machine's speed."""
+    seconds = [measure(side) for side in (first, second, second, first)]
+    return min(seconds[::3]), min(seconds[1:3])
+
+
 def overhead() -> Iterator[Row]:
-    """The better of two turns for each side, in an order that cancels a drift in the machine's speed."""
     work = Workload.of("dmomd")._replace(steps=1300)
-    bare, swept, swept_again, bare_again = (
-        isolated(_cold, work, side)["seconds"] for side in (True, False, False, True)
-    )
-    yield _compare("vmap(train), then sweep", min(bare, bare_again), min(swept, swept_again), "s")
+    bare, swept = _in_turns(lambda bare: isolated(_cold, work, bare)["seconds"], True, False)
+    yield _compare("vmap(train), then sweep", bare, swept, "s")
 
 
 def memory() -> Iterator[Row]:
@@ -87,14 +90,17 @@ def _throughput(work: Workload) -> Row:
     use_all_cores()
     config = work.config()
     _warm_up(work, config, 16)
-    return {"rate": 16 / min(timed(work.sweep, config, 16, clock=time.perf_counter)[0] for _ in range(2))}
+    return {"seconds": min(timed(work.sweep, config, 16, clock=time.perf_counter)[0] for _ in range(2))}
+
+
+def _speed_up(work: Workload) -> Row:
+    one, two = _in_turns(lambda count: isolated(_throughput, work, cores=count)["seconds"], 1, 2)
+    return _compare(f"{work.solver}: 1 core, then 2", 16 / one, 16 / two, "runs a second")
 
 
 def cores() -> Iterator[Row]:
-    for solver, steps in {"omd": 3000, "dmomd": 80}.items():
-        work = Workload.of(solver)._replace(steps=steps)
-        one, two = (isolated(_throughput, work, cores=count)["rate"] for count in (1, 2))
-        yield _compare(f"{solver}: 1 core, then 2", one, two, "runs a second")
+    lengths = {"omd": 1500, "dmomd": 40}
+    return (_speed_up(Workload.of(solver)._replace(steps=steps)) for solver, steps in lengths.items())
 
 
 def main(

@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +8,7 @@ from mfjax.control import CustomEnvironment, Grid, propagate, sample_agents
 from mfjax.solvers.safe import BayesianRegression, Ensemble
 from mfjax.solvers.safe.features import position_basis
 from mfjax.solvers.safe.model import Experience
+from mfjax.solvers.safe.products import narrow_product, wide_product
 
 
 def environment(grid, drift, noise):
@@ -63,3 +65,13 @@ def test_the_position_basis_is_orthonormal(grid):
     basis, degrees = position_basis(grid, 15)
     assert 13 <= len(basis) == len(degrees) <= 15
     np.testing.assert_allclose(basis @ basis.T / grid.cells, np.eye(len(basis)), atol=0.03)
+
+
+def test_the_fast_products_have_the_plain_gradient(float64):
+    x, kernel = jax.random.normal(jax.random.key(0), (7, 5)), jax.random.normal(jax.random.key(1), (5, 3))
+
+    def derivatives(product):
+        return jax.value_and_grad(lambda *factors: jnp.sin(product(*factors)).sum(), (0, 1))(x, kernel)
+
+    for product in (narrow_product, lambda x, kernel: wide_product(x, x.T, kernel)):
+        chex.assert_trees_all_close(derivatives(product), derivatives(jnp.matmul), rtol=1e-12)

@@ -1,6 +1,7 @@
 """The network π_t(s, μ), with the hallucinated control η as extra outputs."""
 
 import functools
+import itertools
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -8,16 +9,10 @@ import numpy as np
 from jax import Array
 
 from mfjax.control.grid import Grid
-from mfjax.numerics import settle
 from mfjax.solvers.safe.features import position_basis
+from mfjax.solvers.safe.products import narrow_product, transposed, wide_product
 
 _POSITION_FEATURES = 45
-
-
-def _narrow_product(x: Array, kernel: Array, *_: object, **__: object) -> Array:
-    """x @ kernel, computed transposed. Otherwise the kernel's gradient takes ten times as long on a CPU."""
-    rows = settle(kernel.T.ravel()).reshape(kernel.T.shape)
-    return settle(jnp.inner(rows, x).ravel()).reshape(len(rows), -1).T
 
 
 class PolicyNetwork(nn.Module):
@@ -39,19 +34,28 @@ class PolicyNetwork(nn.Module):
         self.cell = self.param("cell", init.zeros, (self.grid.cells, first), float)
         self.time = self.param("time", init.zeros, (self.horizon, first), float)
         self.population = dense(first, kernel_init=init.normal(0.3))
-        self.hidden = [dense(width, kernel_init=init.he_normal()) for width in self.widths[1:]]
-        self.last = dense(self.outputs, kernel_init=init.normal(0.01), dot_general=_narrow_product)
+        self.hidden = [
+            (
+                self.param(f"kernel_{number}", init.he_normal(), shape, float),
+                self.param(f"bias_{number}", init.zeros, shape[1:], float),
+            )
+            for number, shape in enumerate(itertools.pairwise(self.widths))
+        ]
+        self.last = dense(self.outputs, kernel_init=init.normal(0.01), dot_general=narrow_product)
 
-    def embed(self) -> Array:
-        """[S, width]: the part of the first layer that depends on s alone, smooth plus cell by cell."""
+    def embed(self) -> tuple[Array, Array]:
+        """The part of the first layer that depends on s alone, smooth plus cell by cell: [S, ·], [·, S]."""
         basis, degrees = position_basis(self.grid, _POSITION_FEATURES)
-        return self.position(basis.T / np.sqrt(1 + degrees)) + self.cell
+        embedding = self.position(basis.T / np.sqrt(1 + degrees)) + self.cell
+        return embedding, transposed(embedding)
 
-    def __call__(self, t: Array, mu: Array, h: Array, embedding: Array | None = None) -> Array:
+    def __call__(self, t: Array, mu: Array, h: Array, embedding: tuple | None = None) -> Array:
         """[S, outputs], for `mu` [S] and the constraints' values `h` [C] at it."""
-        x = self.embed() if embedding is None else embedding
-        x = nn.leaky_relu(x + (self.time[t] + self.population(jnp.concatenate([mu, h]))))
-        for layer in self.hidden:
-            x = nn.leaky_relu(layer(x))
+        rows, columns = embedding or self.embed()
+        shift = self.time[t] + self.population(jnp.concatenate([mu, h]))
+        x, x_transposed = nn.leaky_relu(rows + shift), nn.leaky_relu(columns + shift[:, None])
+        for kernel, bias in self.hidden:
+            x = nn.leaky_relu(wide_product(x, x_transposed, kernel) + bias)
+            x_transposed = x.T
         # Scaled so that one step of Adam moves an output about as far at any width.
         return jnp.tanh(self.last(x) / self.widths[-1] ** 0.5)
