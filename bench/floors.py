@@ -9,12 +9,14 @@ import jax.numpy as jnp
 from jax.extend import core
 
 from bench.timing import cold_and_warm
+from mfjax.compiling import on_cpu
 
 
 def matrix_rate() -> float:
-    """FLOP a second of a float32 1024³ product."""
-    matrix = jnp.ones((1024, 1024), "float32")
-    return 2 * 1024**3 / cold_and_warm(jax.jit(jnp.matmul), matrix, matrix, repeats=20)[1]
+    """FLOP a second of a float32 product, at the default precision, that fills a core or an accelerator."""
+    size = 1024 if on_cpu() else 8192
+    matrix = jax.random.normal(jax.random.key(0), (size, size), "float32")
+    return 2 * size**3 / cold_and_warm(jax.jit(jnp.matmul), matrix, matrix, repeats=20)[1]
 
 
 def rewrite_seconds(size: int) -> float:

@@ -17,7 +17,7 @@ import tyro
 import mfjax
 from bench import floors
 from bench.safe_speed import gradient_step
-from bench.timing import OUT, Row, cold_and_warm, isolated, report, timed
+from bench.timing import OUT, Row, cold_and_warm, isolated, report, timed, with_peak
 from bench.workloads import Workload
 from mfjax.catalog import SOLVERS
 from mfjax.runs.program import size_of
@@ -35,7 +35,7 @@ def _floor(work: Workload, config: Any, key: jax.Array) -> float:
     else:
         operations = floors.product_operations(config.update, state, 1)
     # A reservoir or a history is not rewritten, so only exact solvers are held to their state.
-    rewriting = floors.rewrite_seconds(size_of(state)) if hasattr(config, "initial_policy") else 0
+    rewriting = floors.rewrite_seconds(size_of(state)) if work.is_exact else 0
     return max(operations / floors.matrix_rate(), rewriting)
 
 
@@ -70,9 +70,7 @@ def _by_command(work: Workload) -> Row:
 
 
 def _row(work: Workload) -> Row:
-    command = isolated(_by_command, work)
-    del command["peak_mib"]  # That of the process that only waits.
-    return isolated(_in_python, work) | command
+    return isolated(with_peak, _in_python, work) | isolated(_by_command, work)
 
 
 def main(solvers: tyro.conf.Positional[tuple[str, ...]] = tuple(SOLVERS), out: Path = OUT) -> None:

@@ -3,13 +3,10 @@
 import time
 from typing import Any
 
-import jax
-
 
 def _four_rooms() -> Any:
     from open_spiel.python.mfg.games import factory
 
-    jax.config.update("jax_platforms", "cpu")  # Its one-observation calls gain nothing from an accelerator.
     return factory.create_game_with_setting("mfg_crowd_modelling_2d", "crowd_modelling_2d_four_rooms")
 
 

@@ -1,9 +1,9 @@
-"""mfjax beside its peers, on the same work, each in a fresh process on one core.
+"""mfjax beside its peers, on the same work, each in a fresh process. The peers get one core.
 
 python -m bench.peers
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import tyro
 
 import mfjax
 from bench import floors, peer_runs, safe_speed
-from bench.timing import OUT, Row, isolated, report, time_training
+from bench.timing import OUT, Row, isolated, on_one_core, report, time_training, with_peak
 
 OPENSPIEL_ITERATIONS_TO_NINE = 100
 """In a recorded run of its example, D-MOMD had not reached exploitability 9 after this many iterations."""
@@ -52,18 +52,21 @@ def _to_nine() -> Row:
 
 
 def _safe_step(case: tuple[str, str]) -> Row:
-    before = floors.matrix_rate()
-    seconds = safe_speed.step_seconds(safe_speed.authors_config(*case))
-    # The higher rate favours the authors, should the machine's speed change meanwhile.
-    return {
-        "slowdown": safe_speed.AUTHORS_MATRIX_RATE / max(before, floors.matrix_rate()),
-        "seconds": seconds,
-    }
+    return {"seconds": safe_speed.step_seconds(safe_speed.authors_config(*case))}
+
+
+def _ours(function: Callable[..., Row], *arguments: Any) -> Row:
+    return isolated(with_peak, function, *arguments)
+
+
+def _theirs(function: Callable[..., Row], *arguments: Any) -> Row:
+    """MFGLib has no device option, and OpenSpiel's calls on one observation gain nothing from one."""
+    return on_one_core(with_peak, function, *arguments)
 
 
 def rows() -> Iterator[Row]:
-    ours = isolated(_omd, "four_rooms", {}, 0.1)
-    theirs = isolated(peer_runs.openspiel_omd, 5)
+    ours = _ours(_omd, "four_rooms", {}, 0.1)
+    theirs = _theirs(peer_runs.openspiel_omd, 5)
     yield row(
         "OMD iteration with exploitability, four rooms", "OpenSpiel", theirs, ours, ours["warm_s"] / 2000
     )
@@ -71,29 +74,30 @@ def rows() -> Iterator[Row]:
         ("sis", {"horizon": 51}, "susceptible_infected"),
         ("building_evacuation", {}, "building_evacuation"),
     ]:
-        ours, theirs = isolated(_omd, name, parameters, 1.0), isolated(peer_runs.mfglib_omd, their_name, 200)
+        ours, theirs = _ours(_omd, name, parameters, 1.0), _theirs(peer_runs.mfglib_omd, their_name, 200)
         yield row(f"the same, {name}", "MFGLib", theirs, ours, ours["warm_s"] / 2000)
 
     # Both sides sample 1,000 episodes and take a gradient step of 128 for every 64 transitions.
-    ours = isolated(_published, "DMOMD", {"rounds": 125, "samples": 320, "updates": 5})
-    dmomd = isolated(peer_runs.openspiel_dmomd)
+    ours = _ours(_published, "DMOMD", {"rounds": 125, "samples": 320, "updates": 5})
+    dmomd = _theirs(peer_runs.openspiel_dmomd)
     yield row("D-MOMD iteration, 40,000 transitions", "OpenSpiel", dmomd, ours, ours["warm_s"] / 10)
 
     # A fifth of the example's iteration: 600 episodes with a step for every 40 transitions, then the average.
     work = {"rounds": 75, "samples": 320, "updates": 8, "response_samples": 800, "average_updates": 400}
-    ours, theirs = isolated(_published, "DAFP", work), isolated(peer_runs.openspiel_dafp, 600, 20, 400)
+    ours, theirs = _ours(_published, "DAFP", work), _theirs(peer_runs.openspiel_dafp, 600, 20, 400)
     yield row("D-AFP iteration, 24,800 transitions", "OpenSpiel", theirs, ours, ours["warm_s"] / 10)
 
-    ours, theirs = isolated(_to_nine), {"seconds": OPENSPIEL_ITERATIONS_TO_NINE * dmomd["seconds"]}
+    ours, theirs = _ours(_to_nine), {"seconds": OPENSPIEL_ITERATIONS_TO_NINE * dmomd["seconds"]}
     work = "D-MOMD to exploitability 9, compilation included"
     yield row(work, "OpenSpiel, 100 × the iteration above", theirs, ours, ours["compile_s"] + ours["warm_s"])
 
+    rates = [on_one_core(floors.matrix_rate)]
     for case, recorded in safe_speed.AUTHORS_SECONDS.items():
-        ours = isolated(_safe_step, case)
-        work, theirs = (
-            f"Safe gradient step, {case[0]}, {case[1]} dynamics",
-            {"seconds": recorded * ours["slowdown"]},
-        )
+        ours = _ours(_safe_step, case)
+        rates.append(on_one_core(floors.matrix_rate))
+        # The higher rate favours the authors, should the machine's speed change meanwhile.
+        theirs = {"seconds": recorded * safe_speed.AUTHORS_MATRIX_RATE / max(rates[-2:])}
+        work = f"Safe gradient step, {case[0]}, {case[1]} dynamics"
         yield row(work, "authors' recorded time, scaled by matrix rate", theirs, ours, ours["seconds"])
 
 

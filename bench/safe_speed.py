@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from bench import safe_tasks
-from bench.timing import Row, cold_and_warm, isolated, timed
+from bench.timing import Row, cold_and_warm, isolated, timed, with_peak
 from mfjax.compiling import TunedJit
 from mfjax.control import MinEntropy, Vehicles
 from mfjax.solvers.safe import Ensemble, SafePlanner, SafeUCRL
@@ -89,4 +89,4 @@ def large_cities() -> Iterator[Row]:
         path = Path(folder, "trips.csv")
         for rows in (10**6, 10**7):
             write_trips(path, rows)
-            yield from (isolated(_large_city, path, solver) for solver in (SafePlanner, SafeUCRL))
+            yield from (isolated(with_peak, _large_city, path, solver) for solver in (SafePlanner, SafeUCRL))

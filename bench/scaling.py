@@ -13,7 +13,7 @@ import tyro
 import mfjax
 from bench import floors
 from bench.safe_speed import large_cities
-from bench.timing import OUT, Row, cold_and_warm, isolated, report, time_training, timed
+from bench.timing import OUT, Row, cold_and_warm, isolated, report, time_training, timed, with_peak
 from mfjax.compiling import TunedJit
 
 
@@ -33,7 +33,7 @@ def _memory_floor() -> Row:
 def grids() -> Iterator[Row]:
     """OMD with exploitability on four rooms, horizon 20."""
     for size, iterations in [(13, 2000), (101, 100), (301, 100), (1001, 100)]:
-        yield isolated(_grid, size, iterations)
+        yield isolated(with_peak, _grid, size, iterations)
     yield isolated(_memory_floor)
 
 
@@ -57,11 +57,13 @@ def particles() -> Iterator[Row]:
 def _seeds(count: int, iterations: int) -> Row:
     config = mfjax.DMOMD(mfjax.make("four_rooms"), iterations)
     keys = jax.random.split(jax.random.key(0), count)
-    rate = count * iterations / cold_and_warm(jax.vmap(mfjax.train, (None, 0)), config, keys, repeats=2)[1]
+    cold, warm = cold_and_warm(jax.vmap(mfjax.train, (None, 0)), config, keys, repeats=2)
+    rate = count * iterations / warm
     game = config.game
     operations = floors.product_operations(config.update, jax.eval_shape(config.init, keys[0]), 1)
     return {
         "vmapped seeds": count,
+        "compile s": cold - warm,
         "transitions/s": rate * config.episodes_for(config.samples) * game.horizon,
         "gradient steps/s": rate * config.updates,
         "default runs/hour": 3600 * rate / mfjax.DMOMD(game).iterations,
@@ -71,7 +73,7 @@ def _seeds(count: int, iterations: int) -> Row:
 
 def seeds(counts: tuple[int, ...]) -> Iterator[Row]:
     """D-MOMD on four rooms."""
-    return (isolated(_seeds, count, max(10, 200 // count)) for count in counts)
+    return (isolated(with_peak, _seeds, count, max(10, 200 // count)) for count in counts)
 
 
 def main(

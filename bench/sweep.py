@@ -16,7 +16,7 @@ import jax
 import tyro
 
 import mfjax
-from bench.timing import OUT, Row, isolated, report, timed
+from bench.timing import OUT, Row, isolated, report, timed, with_peak
 from bench.workloads import Workload
 from mfjax.catalog import SOLVERS
 from mfjax.runs import use_all_cores
@@ -56,7 +56,9 @@ def overhead() -> Iterator[Row]:
 
 
 def memory() -> Iterator[Row]:
-    short, long = (isolated(_cold, Workload.of("omd")._replace(steps=steps), False) for steps in (500, 5000))
+    short, long = (
+        isolated(with_peak, _cold, Workload.of("omd")._replace(steps=steps), False) for steps in (500, 5000)
+    )
     yield _compare("peak at 500 iterations, then 5,000", short["peak_mib"], long["peak_mib"], "MiB")
 
 

@@ -1,5 +1,6 @@
 """Clocks, isolation and reports that the benchmarks share."""
 
+import functools
 import json
 import multiprocessing
 import os
@@ -9,20 +10,22 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 import mfjax
+from mfjax.compiling import on_cpu
 
 Row = dict[str, Any]
+Answer = TypeVar("Answer")
 OUT = Path("runs/bench")
 
 
 def work_clock() -> float:
     """CPU seconds on a CPU; elapsed seconds on an accelerator, where the host only waits."""
-    return time.process_time() if jax.default_backend() == "cpu" else time.perf_counter()
+    return time.process_time() if on_cpu() else time.perf_counter()
 
 
 def timed(
@@ -56,28 +59,48 @@ def time_training(config: Any, repeats: int = 3) -> Row:
     }
 
 
-def isolated(function: Callable[..., Row], *arguments: Any, cores: int = 1) -> Row:
-    """`function` in a fresh process on this many cores, with the peak memory of that process."""
+def isolated(function: Callable[..., Answer], *arguments: Any, cores: int | None = None) -> Answer:
+    """`function` in a fresh process. By default it gets one core, or all beside an accelerator."""
     allowed = os.sched_getaffinity(0)
+    cores = cores or (1 if hardware()["device"] == "cpu" else len(allowed))
     os.sched_setaffinity(0, sorted(allowed)[:cores])  # The process inherits this, in all its threads.
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return pool.submit(_with_peak, function, *arguments).result()
+            return pool.submit(function, *arguments).result()
     finally:
         os.sched_setaffinity(0, allowed)
 
 
-def _with_peak(function: Callable[..., Row], *arguments: Any) -> Row:
+def on_one_core(function: Callable[..., Answer], *arguments: Any) -> Answer:
+    """`isolated`, and on the CPU even if there is an accelerator."""
+    return isolated(_without_accelerator, function, *arguments, cores=1)
+
+
+def _without_accelerator(function: Callable[..., Answer], *arguments: Any) -> Answer:
+    jax.config.update("jax_platforms", "cpu")
+    return function(*arguments)
+
+
+def with_peak(function: Callable[..., Row], *arguments: Any) -> Row:
+    """The row of `function`, with the peak memory of this process or of its accelerator."""
     row = function(*arguments)
+    if not on_cpu():
+        return row | {"peak_mib": jax.devices()[0].memory_stats()["peak_bytes_in_use"] / 2**20}
     # `getrusage` would count the parent's peak too.
     kibibytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
     return row | {"peak_mib": int(kibibytes) / 1024}
 
 
-def _hardware() -> Row:
+@functools.cache
+def hardware() -> Row:
+    """Asked in another process, so that this one never holds an accelerator."""
     models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line]
     cpu = models[0].partition(": ")[2] if models else platform.machine()
-    return {"cpu": cpu, "device": jax.devices()[0].device_kind, "jax": version("jax")}
+    return {"cpu": cpu, "device": isolated(_device_kind, cores=1), "jax": version("jax")}
+
+
+def _device_kind() -> str:
+    return jax.devices()[0].device_kind
 
 
 def _line(cells: Iterable) -> str:
@@ -99,9 +122,7 @@ def report(name: str, measurements: Iterable[Row], out: Path) -> None:
         rows.append(row)
     columns = list(dict.fromkeys(column for row in rows for column in row))
     lines = [columns, ["---"] * len(columns), *([row.get(column, "") for column in columns] for row in rows)]
-    hardware = isolated(_hardware)  # So that this process never holds an accelerator.
-    del hardware["peak_mib"]
-    print(f"{hardware}\n", flush=True)
+    print(f"{hardware()}\n", flush=True)
     out.mkdir(parents=True, exist_ok=True)
     (out / f"{name}.md").write_text("".join(f"{_line(cells)}\n" for cells in lines))
-    (out / f"{name}.json").write_text(json.dumps({"hardware": hardware, "rows": rows}, indent=1))
+    (out / f"{name}.json").write_text(json.dumps({"hardware": hardware(), "rows": rows}, indent=1))

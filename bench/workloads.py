@@ -39,6 +39,10 @@ class Workload(NamedTuple):
         return SOLVERS[self.solver](game, **{self._length: self.steps}, **constraint)
 
     @property
+    def is_exact(self) -> bool:
+        return issubclass(SOLVERS[self.solver], ExactSolver)
+
+    @property
     def is_safe(self) -> bool:
         return not issubclass(SOLVERS[self.solver], ExactSolver | DeepSolver)
 
@@ -70,4 +74,4 @@ class Workload(NamedTuple):
 
     def _discounts(self, runs: int) -> list[float]:
         """An exact solver ignores its seed, so its runs differ in their game."""
-        return [1 - run / 1e4 for run in range(runs)] if issubclass(SOLVERS[self.solver], ExactSolver) else []
+        return [1 - run / 1e4 for run in range(runs)] if self.is_exact else []

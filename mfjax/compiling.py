@@ -1,6 +1,7 @@
 """`jax.jit` with the compiler options that suit mfjax's programs."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -10,20 +11,31 @@ Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 
 
+def on_cpu() -> bool:
+    """A CPU wants work that stays in its cache. An accelerator wants few kernels, however large."""
+    return jax.default_backend() == "cpu"
+
+
 def compiler_options() -> dict[str, Any]:
-    """For a program of many small kernels."""
-    if jax.default_backend() != "cpu" or jax.config.read("jax_disable_most_optimizations"):
-        return {}
-    # LLVM's higher levels take a quarter longer and gain nothing. By default it uses half of AVX-512's width.
-    return {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+    """For the default backend. Those named in `XLA_FLAGS` are left as the user set them."""
+    options: dict[str, Any] = {}
+    if jax.default_backend() == "gpu":
+        # Or kernels are picked by timing them and scatters add in any order, so a key has many results.
+        options = {"xla_gpu_deterministic_ops": True}
+    elif on_cpu() and not jax.config.read("jax_disable_most_optimizations"):
+        # LLVM's higher levels take a quarter longer and gain nothing. By default it uses half of AVX-512.
+        options = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+    return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
 class TunedJit(Generic[Arguments, Answer]):
     """`jax.jit(function)` with the `compiler_options`. Inside another compiled program, that one's hold."""
 
-    def __init__(self, function: Callable[Arguments, Answer]) -> None:
+    def __init__(self, function: Callable[Arguments, Answer], static_argnums: tuple[int, ...] = ()) -> None:
         functools.update_wrapper(self, function)
-        self._jit = functools.cache(lambda **options: jax.jit(function, compiler_options=options))
+        self._jit = functools.cache(
+            lambda **options: jax.jit(function, static_argnums=static_argnums, compiler_options=options)
+        )
 
     def __call__(self, *arguments: Arguments.args, **named: Arguments.kwargs) -> Answer:
         try:

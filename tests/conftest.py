@@ -1,5 +1,10 @@
+import os
+
 import jax
 import pytest
+
+# Or the first of pytest's workers takes most of a GPU's memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @pytest.fixture

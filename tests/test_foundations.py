@@ -14,6 +14,7 @@ import pytest
 
 import mfjax
 from mfjax import numerics
+from mfjax.compiling import compiler_options
 from mfjax.memory import host_bytes
 from tests.helpers import KEY
 
@@ -58,6 +59,29 @@ def test_train_works_under_every_transformation():
     nested = jax.jit(score)(1.0), jax.jit(lambda: score(1.0))(), jax.vmap(score)(costs)[0]
     np.testing.assert_allclose(nested, plain, rtol=1e-5)
     assert jax.grad(score)(1.0) == pytest.approx(float(score(1.01) - score(0.99)) / 0.02, rel=1e-2)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_the_users_flags_outrank_the_compiler_options(backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    monkeypatch.setenv("XLA_FLAGS", "")
+    first, *others = compiler_options()
+    monkeypatch.setenv("XLA_FLAGS", f"--{first}=0")
+    assert list(compiler_options()) == others
+
+
+def test_the_forms_for_a_cpu_and_for_an_accelerator_compute_the_same(monkeypatch, float64):
+    config = mfjax.DMOMD(mfjax.make("chasing", size=4, horizon=23), 2, samples=512, updates=2, batch_size=64)
+
+    def program_and_flow(backend):
+        with monkeypatch.context() as patch:
+            patch.setattr(jax, "default_backend", lambda: backend)
+            program = jax.jit(lambda: mfjax.train.__wrapped__(config, KEY).flow).lower()
+        return program.as_text(), program.compile({"xla_backend_optimization_level": 0})()
+
+    (cpu_program, cpu_flow), (gpu_program, gpu_flow) = map(program_and_flow, ("cpu", "gpu"))
+    assert gpu_program.count("stablehlo.while") < cpu_program.count("stablehlo.while")
+    np.testing.assert_allclose(gpu_flow, cpu_flow, rtol=1e-7)
 
 
 def test_wrapping_train_leaves_the_devices_open():

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mfjax.compiling import on_cpu
 from mfjax.config import array, is_traced
 from mfjax.games.kernels import TOLERANCE, Kernel, kernel_of
 from mfjax.games.simulator import Simulator
@@ -139,8 +140,10 @@ def given_or(given: Any, default: Any) -> Array:
 def draw(luck: Array, probabilities: Array) -> Array:
     """An index drawn from `probabilities` [K], by one number `luck` that is uniform on [0, 1)."""
     size = len(probabilities)
-    few = size <= 32  # Then a product and a count vectorise better than a running sum and a search.
-    if few:
+    few = (
+        size <= 32
+    )  # Then a count vectorises better than a search, and on a CPU a product than a running sum.
+    if few and on_cpu():
         cumulative = jnp.matmul(probabilities, np.triu(np.ones((size, size))), precision="highest")
     else:
         cumulative = jnp.cumsum(probabilities)

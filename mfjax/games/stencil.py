@@ -7,6 +7,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from mfjax.compiling import on_cpu
 from mfjax.numerics import settle, total
 
 Moves = tuple[tuple[int, int], ...]
@@ -32,9 +33,7 @@ class Shifts(struct.PyTreeNode):
             return [grid.reshape(*array.shape[:-2], cells) for grid in rolled]
         offsets = [sign * (dx + width * dy) for dx, dy in self.moves]
         reach = max(map(abs, offsets))
-        # Settled, this stays a plain copy. XLA would make it a pad, with bounds checks in every read.
-        margin, array = settle((jnp.zeros((*array.shape[:-1], reach), array.dtype), array))
-        padded = settle(jnp.concatenate([margin, array, margin], -1))
+        padded = _with_margins(array, reach)
         return [
             padded[..., row, reach + by :][..., :cells]
             for row, by in zip(rows.tolist(), offsets, strict=True)
@@ -73,6 +72,16 @@ class Stencil(struct.PyTreeNode):
     def _slip(self, weights: Array, array: Array, sign: int) -> Array:
         neighbours = self.shifts.read(array[:, None], sign)
         return _sum([weight * there for weight, there in zip(weights, neighbours, strict=True)])
+
+
+def _with_margins(array: Array, size: int) -> Array:
+    """`array`, with this many zeros at each end of its last axis."""
+    margin = jnp.zeros((*array.shape[:-1], size), array.dtype)
+    if not on_cpu():
+        return jnp.concatenate([margin, array, margin], -1)
+    # Settled, this stays a plain copy. XLA would make it a pad, with bounds checks in every read.
+    margin, array = settle((margin, array))
+    return settle(jnp.concatenate([margin, array, margin], -1))
 
 
 def _sum(arrays: list[Array]) -> Array:

@@ -1,9 +1,9 @@
 """What a user can ask about a policy in an enumerable game."""
 
-import jax
 from jax import Array
 from jax.typing import ArrayLike
 
+from mfjax.compiling import TunedJit
 from mfjax.games import Game
 from mfjax.meanfield import exact
 from mfjax.meanfield.policies import Policy, tabulate, to_internal
@@ -24,18 +24,18 @@ def value(game: Game, policy: Policy | ArrayLike) -> Array:
     return _value(game, tabulate(game, policy))
 
 
-@jax.jit
+@TunedJit
 def _exploitability(game: Game, table: Array) -> Array:
     policy = to_internal(table)
     return exact.exploitability(game, exact.forward(game, policy), policy)
 
 
-@jax.jit
+@TunedJit
 def _flow(game: Game, table: Array) -> Array:
     return exact.forward(game, to_internal(table)).swapaxes(0, 1)
 
 
-@jax.jit
+@TunedJit
 def _value(game: Game, table: Array) -> Array:
     policy = to_internal(table)
     return exact.value(game, exact.forward(game, policy), policy)

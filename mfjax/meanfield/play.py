@@ -7,6 +7,7 @@ import jax
 from jax import Array
 from jax.typing import ArrayLike
 
+from mfjax.compiling import TunedJit
 from mfjax.games import Simulator
 from mfjax.meanfield.policies import Policy, as_policy
 from mfjax.meanfield.sampling import follow, public_flow, roll_out
@@ -30,7 +31,7 @@ def play(game: Simulator, policy: Policy | ArrayLike, key: Array, *, agents: int
     return _play(game, as_policy(game, policy), key, agents)
 
 
-@partial(jax.jit, static_argnums=3)
+@partial(TunedJit, static_argnums=(3,))
 def _play(game: Simulator, policy: Policy, key: Array, agents: int) -> Play:
     episodes = roll_out(game, follow(game, policy), key, agents)
     by_population = jax.tree.map(lambda array: array.swapaxes(0, 1), episodes[:3])

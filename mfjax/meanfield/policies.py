@@ -10,6 +10,7 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
+from mfjax.compiling import TunedJit, on_cpu
 from mfjax.config import is_traced
 from mfjax.games import Game, Simulator
 from mfjax.games.kernels import TOLERANCE
@@ -49,6 +50,8 @@ def over_situations(game: Game, function: Any) -> Array:
     """`function(t, population, state)` everywhere, as [P, T, S, ...]."""
     at_one_time = jax.vmap(jax.vmap(function, (None, None, 0)), (None, 0, None))
     times, *agents = map(jnp.arange, (game.horizon, game.num_populations, game.num_states))
+    if not on_cpu() and game.horizon * game.num_populations * game.num_states <= 2**14:
+        return jax.vmap(at_one_time, (0, None, None), 1)(times, *agents)
     # A time at a time, so that a network's activations stay in the cache.
     return jax.lax.map(lambda t: at_one_time(t, *agents), times).swapaxes(0, 1)
 
@@ -88,7 +91,7 @@ def tabulate(game: Game, policy: Policy | ArrayLike) -> Array:
     return jnp.where(sound[..., None], table, jnp.nan)
 
 
-@jax.jit
+@TunedJit
 def _tabulate(game: Game, policy: Policy) -> Array:
     return over_situations(game, lambda *situation: policy.probabilities(game, *situation))
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import jax
 import psutil
 
+from mfjax.compiling import on_cpu
 from mfjax.memory import device_bytes, require_memory
 from mfjax.runs.batch import Batch
 from mfjax.runs.hosts import largest
@@ -37,10 +38,10 @@ def fitted(build: Callable[[Sequence, int], Batch], program: Program, runs: int,
 
     It goes by the memory in all, not by what is free now, as a rerun must split alike to get the same bits.
     """
-    devices, on_cpu, processes = _devices_for(program), jax.default_backend() == "cpu", jax.process_count()
+    devices, processes = _devices_for(program), jax.process_count()
     room = int(-largest(-device_bytes())[0])
     # The compiler's buffers come to a few footprints, and the loop below corrects a wrong guess.
-    widest = widest or max(1, (_CORE_CACHE if on_cpu else room // 4) // max(program.footprint, 1))
+    widest = widest or max(1, (_CORE_CACHE if on_cpu() else room // 4) // max(program.footprint, 1))
     most = widest * len(devices)
     if processes > 1:  # A checkpoint gathers the states of all runs in one place.
         most = min(most, room // 4 // max(size_of(program.state), 1))
@@ -49,7 +50,7 @@ def fitted(build: Callable[[Sequence, int], Batch], program: Program, runs: int,
         turns = math.ceil(runs / (max(most // len(used), 1) * len(used)))
         width = math.ceil(runs / (turns * len(used)))
         batch = build(used, width)
-        needed = batch.memory * (len(used) // processes if on_cpu else 1)  # CPU devices share their memory.
+        needed = batch.memory * (len(used) // processes if on_cpu() else 1)  # CPU devices share their memory.
         if needed <= _USABLE * room:
             return batch
         if batch.size == 1 or (width == 1 and processes > 1):
@@ -59,7 +60,7 @@ def fitted(build: Callable[[Sequence, int], Batch], program: Program, runs: int,
 
 
 def _devices_for(program: Program) -> list:
-    if jax.default_backend() != "cpu" or not program.factorises:
+    if not on_cpu() or not program.factorises:
         return jax.devices()
     # A batched LAPACK call blocks a thread of XLA's pool until other threads of it have done the work.
     # With as many devices as threads, all can be blocked for ever.

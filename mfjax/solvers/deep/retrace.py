@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mfjax.compiling import on_cpu
 from mfjax.meanfield.sampling import Episodes
 from mfjax.numerics import total
 from mfjax.solvers.targets import Munchausen
@@ -46,7 +47,8 @@ def sum_backwards(terms: Array, weights: Array) -> Array:
     def add(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         return (now[0] + now[1] * later,) * 2
 
-    return jax.lax.scan(add, jnp.zeros_like(terms[0]), (terms, weights), reverse=True)[1]
+    unroll = 1 if on_cpu() else 20
+    return jax.lax.scan(add, jnp.zeros_like(terms[0]), (terms, weights), reverse=True, unroll=unroll)[1]
 
 
 def pick(rows: Array, actions: Array) -> Array:
