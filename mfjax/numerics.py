@@ -64,9 +64,20 @@ def normalise(weights: Array, axis: int) -> Array:
     return weights / jnp.expand_dims(total(weights, axis), axis)
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def softmax(scores: Array, axis: int) -> Array:
     """`jax.nn.softmax` for a short axis."""
     return normalise(jnp.exp(below_best(scores, axis)), axis)
+
+
+@softmax.defjvp
+def _softmax_derivative(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    odds = softmax(*primals, axis)
+    mean = total(odds * tangents[0], axis)
+    # A broadcast would put XLA's slow reduction into the gradient.
+    size = odds.shape[axis]
+    means = jnp.expand_dims(mean, axis) if size > _SHORT else jnp.stack([mean] * size, axis)
+    return odds, odds * (tangents[0] - means)
 
 
 def log_softmax(scores: Array, axis: int) -> Array:

@@ -9,7 +9,7 @@ from jax import Array
 
 from mfjax.config import choice, count, real
 from mfjax.games import Game, MeanField
-from mfjax.numerics import largest, mask
+from mfjax.numerics import largest, mask, total
 from mfjax.solvers.exact.base import ExactSolver, ExactState
 
 
@@ -25,7 +25,7 @@ class Frozen(NamedTuple):
 
     @classmethod
     def at(cls, game: Game, law: Array) -> "Frozen":
-        times, fields = jnp.arange(game.horizon), MeanField(law.sum(-2), law.swapaxes(-1, -2))
+        times, fields = jnp.arange(game.horizon), MeanField(total(law, -2), law.swapaxes(-1, -2))
         kernels = jax.vmap(game.kernel)(times, fields)
         last = jax.tree.map(lambda stacked: stacked[-1], kernels)
         terminal = game.terminal_table(MeanField(last.push(law[-1]), fields.joint[-1]))
@@ -37,7 +37,7 @@ class Frozen(NamedTuple):
     def flow_error(self, law: Array) -> Array:
         """[T, P, S]: the mass that `law` has at each time, less the mass that arrives."""
         arrivals = jax.vmap(lambda kernel, joint: kernel.push(joint))(self.kernels, law)
-        return law.sum(-2) - jnp.concatenate([self.start[None], arrivals[:-1]])
+        return total(law, -2) - jnp.concatenate([self.start[None], arrivals[:-1]])
 
     def expected_next(self, values: Array) -> Array:
         """[T, P, A, S]: E V_{t+1}(x') from V [T, P, S], with nothing after the end."""
