@@ -98,6 +98,13 @@ def test_largest_is_the_maximum_in_value_and_gradient(actions):
     )
 
 
+@pytest.mark.parametrize("actions", [1, 5, 20])
+def test_softmax_has_the_derivative_of_jaxs(actions):
+    scores = jax.random.normal(KEY, (actions, 3))
+    ours, theirs = (jax.jit(jax.jacrev(f), static_argnums=1) for f in (numerics.softmax, jax.nn.softmax))
+    np.testing.assert_allclose(ours(scores, -2), theirs(scores, -2), atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("membership", "files", "expected"),
     [

@@ -1,7 +1,9 @@
 """The kernel of a grid game: a move and then a slip, each applied as shifts of the whole grid."""
 
+import functools
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -22,6 +24,22 @@ class Shifts(struct.PyTreeNode):
 
     def read(self, array: Array, sign: int) -> list[Array]:
         """For each move, its row of `array` [..., moves or 1, S], read `sign` moves away from each cell."""
+        read = jax.custom_jvp(functools.partial(self._read, sign=sign))
+        read.defjvp(functools.partial(self._derivative, sign))
+        return read(array)
+
+    def _derivative(self, sign: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[list, list]:
+        """Stated as the transpose of reading back, so that a gradient needs no pad for each move."""
+        rows, shared = self._read(*primals, sign), primals[0].shape[-2] == 1
+
+        def read_back(array: Array) -> Array:
+            back = self._read(array, -sign)
+            return _sum(back)[..., None, :] if shared else jnp.stack(back, -2)
+
+        (moved,) = jax.linear_transpose(read_back, jnp.stack(rows, -2))(*tangents)
+        return rows, list(jnp.unstack(moved, axis=-2))
+
+    def _read(self, array: Array, sign: int) -> list[Array]:
         width, cells = self.layout[1], array.shape[-1]
         rows = np.minimum(np.arange(len(self.moves)), array.shape[-2] - 1)
         if self.wraps:
@@ -76,12 +94,13 @@ class Stencil(struct.PyTreeNode):
 
 def _with_margins(array: Array, size: int) -> Array:
     """`array`, with this many zeros at each end of its last axis."""
-    margin = jnp.zeros((*array.shape[:-1], size), array.dtype)
+    margin = np.zeros((*array.shape[:-1], size), array.dtype)
     if not on_cpu():
         return jnp.concatenate([margin, array, margin], -1)
-    # Settled, this stays a plain copy. XLA would make it a pad, with bounds checks in every read.
-    margin, array = settle((margin, array))
-    return settle(jnp.concatenate([margin, array, margin], -1))
+    # XLA would refill a constant of equal entries at every step. And unless settled, this copy would become
+    # a pad, with bounds checks in every read.
+    margin.flat[:1] = -0.0
+    return settle(jnp.concatenate([margin, settle(array), margin], -1))
 
 
 def _sum(arrays: list[Array]) -> Array:

@@ -41,6 +41,11 @@ def _reads_its_arguments(function: Callable, *arguments: Any) -> bool:
     return bool(derived.intersection(map(id, program.outvars)))
 
 
+def _recomputed(step: Callable) -> Callable:
+    """A gradient works `step` out again, which is faster than storing its tables for every time."""
+    return jax.checkpoint(step, prevent_cse=False)
+
+
 def forward(game: Game, policy: Array) -> Array:
     """The flow of `policy`: μ_{t+1}(x') = Σ_{x,a} μ_t(x) π_t(a|x) P_t(x' | x, a, μ_t)."""
     kernel = kernels(game)
@@ -49,7 +54,9 @@ def forward(game: Game, policy: Array) -> Array:
         t, pi = now
         return kernel(t, mean_field(mu, pi)).push(mu[:, None] * pi), mu
 
-    last, flow = jax.lax.scan(advance, game.initial_distribution(), (jnp.arange(game.horizon), policy))
+    last, flow = jax.lax.scan(
+        _recomputed(advance), game.initial_distribution(), (jnp.arange(game.horizon), policy)
+    )
     return jnp.concatenate([flow, last[None]])
 
 
@@ -100,9 +107,14 @@ def value(game: Game, flow: Array, policy: Array) -> Array:
 
 
 def exploitability(game: Game, flow: Array, policy: Array) -> Array:
-    """Σ_i Σ_x μ^i_0(x) (V*_0 − V^π_0)(x), given the policy's own flow.
+    """Σ_i Σ_x μ^i_0(x) (V*_0 − V^π_0)(x), given the policy's own flow."""
+    return best_value_and_gain(game, flow, policy)[1]
 
-    By the performance difference lemma it equals Σ_t γ^t E[V*_t(x) − Q*_t(x, a)]. No term of that is
+
+def best_value_and_gain(game: Game, flow: Array, policy: Array) -> tuple[Array, Array]:
+    """What a best response earns [P], and the exploitability.
+
+    By the performance difference lemma that equals Σ_t γ^t E[V*_t(x) − Q*_t(x, a)]. No term of that is
     negative, so rounding cannot make it so.
     """
     q_values, legal = _bellman(game), game.legal_table()
@@ -117,4 +129,7 @@ def exploitability(game: Game, flow: Array, policy: Array) -> Array:
 
     final = game.terminal_table(mean_field(flow[-1], policy[-1]))
     times = jnp.arange(game.horizon), flow[:-1], policy
-    return jax.lax.scan(back_up, (final, jnp.zeros_like(final)), times, reverse=True)[0][1].sum()
+    (best, losses), _ = jax.lax.scan(
+        _recomputed(back_up), (final, jnp.zeros_like(final)), times, reverse=True
+    )
+    return jnp.sum(flow[0] * best, -1), losses.sum()

@@ -52,14 +52,21 @@ def test_mass_is_conserved_and_sampled_agents_follow_the_flow(name):
     ],
     ids=lambda game: type(game).__name__,
 )
-def test_stencil_equals_the_generic_kernel(game):
+def test_stencil_equals_the_generic_kernel_in_value_and_derivatives(game):
     shape = (game.num_populations, game.num_actions, game.num_states)
-    joint, values = jax.random.uniform(KEY, shape) * game.legal_table(), jax.random.normal(KEY, shape)[:, 0]
+    joint, values = jax.random.uniform(KEY, shape), jax.random.normal(KEY, shape)[:, 0]
+
+    def with_derivatives(kernel):
+        def apply(joint, values):
+            return kernel.push(joint * game.legal_table()), kernel.pull(values) * game.legal_table()
+
+        point = joint, values
+        return jax.jvp(apply, point, (joint**2, -values)), jax.vjp(apply, *point)[1]((values, joint))
 
     @jax.jit
     def both():
         kernels = game.kernel(0, None), mfjax.Game.kernel(game, 0, None)
-        return [(kernel.push(joint), kernel.pull(values) * game.legal_table()) for kernel in kernels]
+        return [with_derivatives(kernel) for kernel in kernels]
 
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), *both())
 

@@ -48,7 +48,8 @@ class Mirror(NamedTuple):
         def inner(left: Array, right: Array) -> Array:
             """The Fisher metric: covariance over actions, weighted by where the crowd is."""
             left, right = (steps - total(policy * steps, -2)[:, :, None] for steps in (left, right))
-            return jnp.sum(mu * total(policy * left * right, -2))
+            # Without `where`, XLA draws `total` into this sum and copies each action's row for it.
+            return jnp.sum(mu * total(policy * left * right, -2), where=mu != 0)
 
         trial, step = rate * q, rate * q_ahead
         change = jnp.sqrt(inner(step - trial, step - trial) / jnp.maximum(inner(trial, trial), 1e-30))

@@ -10,7 +10,7 @@ from jax import Array
 
 from mfjax.config import count, real
 from mfjax.meanfield import exact
-from mfjax.numerics import mask, softmax
+from mfjax.numerics import mask, once, softmax
 from mfjax.solvers.base import Metrics
 from mfjax.solvers.exact.base import ExactSolver, ExactState
 from mfjax.solvers.exact.search import Searcher
@@ -46,7 +46,7 @@ class LogitDescent(ExactSolver):
 
         logits, opt_state = iterate
         (value, state), gradient = jax.value_and_grad(loss_of, has_aux=True)(logits)
-        updates, opt_state = self.optimizer.update(gradient, opt_state)
+        updates, opt_state = self.optimizer.update(once(gradient), opt_state)
         return (optax.apply_updates(logits, updates), opt_state), state, value
 
 

@@ -50,18 +50,18 @@ def onto_simplex(points: Array, legal: Array) -> Array:
 
     Michelot's method (1986) takes a few sums, where Optax's projection sorts, which is slow.
     """
+    points = mask(points, legal)
 
-    def level(support: Array) -> Array:
-        mass = jnp.where(support, points, 0).sum((-2, -1), keepdims=True)
-        return (mass - 1) / support.sum((-2, -1), keepdims=True)
+    def rise(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        """The level at which the points now above it would have mass 1."""
+        level, support = carry[0], (points >= carry[0]).astype(float)
+        mass, size = (x.sum((-2, -1), keepdims=True) for x in (support * points, support))
+        higher = jnp.maximum((mass - 1) / size, level)
+        return higher, (higher > level).any()
 
-    def shrink(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        support = carry[0] & (points >= level(carry[0]))
-        return support, (support != carry[0]).any()
-
-    start = jnp.broadcast_to(legal, points.shape), jnp.array(True)
-    support, _ = jax.lax.while_loop(lambda carry: carry[1], shrink, start)
-    return jnp.where(support, points - level(support), 0)
+    start = jnp.full_like(points[..., :1, :1], -1e29), jnp.array(True)
+    level, _ = jax.lax.while_loop(lambda carry: carry[1], rise, start)
+    return jnp.maximum(points - level, 0)
 
 
 class Unknowns(NamedTuple):

@@ -47,12 +47,13 @@ class Searcher(ExactSolver):
         """The next iterate, and a candidate with its exploitability."""
 
     def first_memory(self, start: ExactState) -> Search:
-        best = baseline = self.exploitability(start)
+        values, best = exact.best_value_and_gain(self.game, start.flow, start.policy)
+        baseline = best
         if self.initial_policy is not None:
             baseline = self.exploitability(self.adopt(exact.uniform_policy(self.game)))
         goal = (_CONVERGED if self.tolerance is None else self.tolerance) * baseline
         # Where the uniform policy is itself an equilibrium, only rounding error is left to remove.
-        size = self.game.num_actions * jnp.abs(exact.value(self.game, start.flow, start.policy)).sum()
+        size = self.game.num_actions * jnp.abs(values).sum()
         goal = jnp.maximum(goal, jnp.finfo(goal.dtype).eps * size / 4)
         return Search(best, goal, best, jnp.zeros((), int), self.first_iterate(start.policy))
 
