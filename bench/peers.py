@@ -12,7 +12,7 @@ import tyro
 
 import mfjax
 from bench import floors, peer_runs, safe_speed
-from bench.timing import OUT, Row, isolated, on_one_core, report, time_training, with_peak
+from bench.timing import OUT, Row, isolated, on_host, report, time_training, with_peak
 
 OPENSPIEL_ITERATIONS_TO_NINE = 100
 """In a recorded run of its example, D-MOMD had not reached exploitability 9 after this many iterations."""
@@ -61,7 +61,7 @@ def _ours(function: Callable[..., Row], *arguments: Any) -> Row:
 
 def _theirs(function: Callable[..., Row], *arguments: Any) -> Row:
     """MFGLib has no device option, and OpenSpiel's calls on one observation gain nothing from one."""
-    return on_one_core(with_peak, function, *arguments)
+    return on_host(with_peak, function, *arguments)
 
 
 def rows() -> Iterator[Row]:
@@ -91,10 +91,10 @@ def rows() -> Iterator[Row]:
     work = "D-MOMD to exploitability 9, compilation included"
     yield row(work, "OpenSpiel, 100 × the iteration above", theirs, ours, ours["compile_s"] + ours["warm_s"])
 
-    rates = [on_one_core(floors.matrix_rate)]
+    rates = [on_host(floors.matrix_rate)]
     for case, recorded in safe_speed.AUTHORS_SECONDS.items():
         ours = _ours(_safe_step, case)
-        rates.append(on_one_core(floors.matrix_rate))
+        rates.append(on_host(floors.matrix_rate))
         # The higher rate favours the authors, should the machine's speed change meanwhile.
         theirs = {"seconds": recorded * safe_speed.AUTHORS_MATRIX_RATE / max(rates[-2:])}
         work = f"Safe gradient step, {case[0]}, {case[1]} dynamics"

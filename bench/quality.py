@@ -76,7 +76,7 @@ def simulators(seeds: int) -> Iterator[Row]:
     variances = riccati(game, game.initial_deviation**2)[1]
     flows = [
         mfjax.play(game, run.policy, key, agents=200_000).flow
-        for run in runs_of(mfjax.DMOMD(game, alpha=0.995, epsilon=0.2), seeds)[1]
+        for run in runs_of(mfjax.DMOMD(game, alpha=0.995, epsilon=0.5, trace_decay=0.3), seeds)[1]
     ]
     yield row(
         "linear-quadratic: worst % error of the mean",

@@ -16,7 +16,7 @@ import jax
 import tyro
 
 import mfjax
-from bench.timing import OUT, Row, isolated, report, timed, with_peak
+from bench.timing import OUT, Row, isolated, on_host, report, timed, with_peak
 from bench.workloads import Workload
 from mfjax.catalog import SOLVERS
 from mfjax.runs import use_all_cores
@@ -96,7 +96,7 @@ def _throughput(work: Workload) -> Row:
 
 
 def _speed_up(work: Workload) -> Row:
-    one, two = _in_turns(lambda count: isolated(_throughput, work, cores=count)["seconds"], 1, 2)
+    one, two = _in_turns(lambda count: on_host(_throughput, work, cores=count)["seconds"], 1, 2)
     return _compare(f"{work.solver}: 1 core, then 2", 16 / one, 16 / two, "runs a second")
 
 

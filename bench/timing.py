@@ -71,9 +71,9 @@ def isolated(function: Callable[..., Answer], *arguments: Any, cores: int | None
         os.sched_setaffinity(0, allowed)
 
 
-def on_one_core(function: Callable[..., Answer], *arguments: Any) -> Answer:
+def on_host(function: Callable[..., Answer], *arguments: Any, cores: int = 1) -> Answer:
     """`isolated`, and on the CPU even if there is an accelerator."""
-    return isolated(_without_accelerator, function, *arguments, cores=1)
+    return isolated(_without_accelerator, function, *arguments, cores=cores)
 
 
 def _without_accelerator(function: Callable[..., Answer], *arguments: Any) -> Answer:

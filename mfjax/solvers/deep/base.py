@@ -77,7 +77,8 @@ class DeepSolver(QLearning, GameSolver[DeepState]):
         """One iteration's rounds against the crowd of the previous policy."""
         crowd = state.crowd
         log_policy = partial(crowd.log_policy, self.game)
-        cached = partial(crowd.scores, self.game) if crowd_uses_q else None
+        # The crowd's outputs are the learner's only until the first round has trained it.
+        cached = partial(crowd.scores, self.game) if crowd_uses_q and self.rounds == 1 else None
         return self.run_rounds(state.learner, self.q_optimizer, log_policy, crowd.fields, key, cached)
 
     def q_policy(self, learner: Learner) -> NetworkPolicy:

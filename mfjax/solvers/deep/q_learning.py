@@ -119,12 +119,12 @@ class QLearning(Config):
         crowd_log_policy: Rule,
         fields: Any,
         key: Array,
-        first_q: Rule | None = None,
+        cached_q: Rule | None = None,
     ) -> Learner:
-        """All `rounds`, in the crowd `fields` [T + 1, ...]. `first_q` is a cached Q of `learner`."""
+        """All `rounds`, in the crowd `fields` [T + 1, ...]. `cached_q` stands in for the network."""
 
         def one_round(learner: Learner, key: Array) -> tuple[Learner, None]:
-            q_values = first_q if first_q and self.rounds == 1 else self.q_values(learner)
+            q_values = cached_q or self.q_values(learner)
             return self.regress(
                 learner, optimizer, self.collect(q_values, crowd_log_policy, fields, key)
             ), None

@@ -10,7 +10,7 @@ from jax import Array
 
 from mfjax.control.grid import Grid
 from mfjax.solvers.safe.features import position_basis
-from mfjax.solvers.safe.products import narrow_product, transposed, wide_product
+from mfjax.solvers.safe.products import in_row_order, narrow_product, wide_product
 
 _POSITION_FEATURES = 45
 
@@ -47,7 +47,7 @@ class PolicyNetwork(nn.Module):
         """The part of the first layer that depends on s alone, smooth plus cell by cell: [S, ·], [·, S]."""
         basis, degrees = position_basis(self.grid, _POSITION_FEATURES)
         embedding = self.position(basis.T / np.sqrt(1 + degrees)) + self.cell
-        return embedding, transposed(embedding)
+        return embedding, in_row_order(embedding.T)
 
     def __call__(self, t: Array, mu: Array, h: Array, embedding: tuple | None = None) -> Array:
         """[S, outputs], for `mu` [S] and the constraints' values `h` [C] at it."""

@@ -10,15 +10,14 @@ from jax import Array
 from mfjax.numerics import settle
 
 
-def transposed(matrix: Array) -> Array:
-    """`matrix.T` as a copy, which XLA cannot fold back into a product."""
-    return settle(matrix.T.ravel()).reshape(matrix.T.shape)
+def in_row_order(matrix: Array) -> Array:
+    """`matrix` as a copy laid out row by row, so that XLA cannot fold a transpose into a product."""
+    return settle(matrix.ravel()).reshape(matrix.shape)
 
 
 def narrow_product(x: Array, kernel: Array, *_: object, **__: object) -> Array:
     """For a kernel of a few columns, as the `dot_general` of a dense layer."""
-    columns = jnp.inner(transposed(kernel), x)
-    return settle(columns.ravel()).reshape(columns.shape).T
+    return in_row_order(jnp.inner(in_row_order(kernel.T), x)).T
 
 
 @jax.custom_jvp
