@@ -8,7 +8,6 @@ from jax import Array
 from mfjax.config import array, count, flag, real
 from mfjax.games.base import MeanField, given_or, surprisal
 from mfjax.games.grid import STAY, GridGame, Moves
-from mfjax.numerics import total
 
 
 class Chasing(GridGame):
@@ -68,5 +67,5 @@ class Chasing(GridGame):
         same = np.eye(self.num_populations)
         cycle = np.roll(same, -1, 1) - np.roll(same, 1, 1)
         interaction = given_or(self.interaction, cycle)
-        here = field.mu[:, state]
-        return self.aversion * surprisal(here[population]) + total(interaction[population] * here, 0)
+        others = jnp.matmul(interaction, field.mu, precision="highest")
+        return (self.aversion * surprisal(field.mu) + others)[population, state]
