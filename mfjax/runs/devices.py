@@ -14,8 +14,9 @@ from mfjax.runs.hosts import largest
 from mfjax.runs.program import Program, size_of
 
 _USABLE = 0.8
-_CORE_CACHE = 2**20
-"""A CPU gains from vmap while the runs fit in a core's cache, and loses beyond that."""
+_CORE_CACHE = 2**19
+"""A CPU gains from vmap while the runs fit in a core's cache, and loses beyond that. Half of a
+typical cache, since a footprint is a lower bound."""
 _THREADS = "PJRT_NPROC"
 """The variable that sizes XLA's pool of CPU threads."""
 
