@@ -71,6 +71,7 @@ def test_with_enough_data_a_published_solver_follows_its_exact_twin(deep, exact,
     )
 
 
+@jax.default_matmul_precision("highest")  # A network in a GPU's TF32 moves this flow by up to 3e-5.
 def test_dmomd_on_four_rooms():
     game = mfjax.make("four_rooms")
     result = mfjax.train(mfjax.DMOMD(game, iterations=400), KEY)
