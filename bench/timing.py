@@ -59,10 +59,13 @@ def time_training(config: Any, repeats: int = 3) -> Row:
     }
 
 
-def isolated(function: Callable[..., Answer], *arguments: Any, cores: int | None = None) -> Answer:
-    """`function` in a fresh process. By default it gets one core, or all beside an accelerator."""
+def isolated(function: Callable[..., Answer], *arguments: Any) -> Answer:
+    """`function` in a fresh process. It gets one core, or all beside an accelerator."""
+    return _spawn(1 if hardware()["device"] == "cpu" else None, function, *arguments)
+
+
+def _spawn(cores: int | None, function: Callable[..., Answer], *arguments: Any) -> Answer:
     allowed = os.sched_getaffinity(0)
-    cores = cores or (1 if hardware()["device"] == "cpu" else len(allowed))
     os.sched_setaffinity(0, sorted(allowed)[:cores])  # The process inherits this, in all its threads.
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -73,7 +76,7 @@ def isolated(function: Callable[..., Answer], *arguments: Any, cores: int | None
 
 def on_host(function: Callable[..., Answer], *arguments: Any, cores: int = 1) -> Answer:
     """`isolated`, and on the CPU even if there is an accelerator."""
-    return isolated(_without_accelerator, function, *arguments, cores=cores)
+    return _spawn(cores, _without_accelerator, function, *arguments)
 
 
 def _without_accelerator(function: Callable[..., Answer], *arguments: Any) -> Answer:
@@ -96,7 +99,7 @@ def hardware() -> Row:
     """Asked in another process, so that this one never holds an accelerator."""
     models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line]
     cpu = models[0].partition(": ")[2] if models else platform.machine()
-    return {"cpu": cpu, "device": isolated(_device_kind, cores=1), "jax": version("jax")}
+    return {"cpu": cpu, "device": _spawn(1, _device_kind), "jax": version("jax")}
 
 
 def _device_kind() -> str:

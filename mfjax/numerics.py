@@ -29,9 +29,38 @@ def _reduce(pairwise: Callable, reduction: Callable, array: Array, axis: int) ->
     return functools.reduce(pairwise, jnp.unstack(array, axis=axis))
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def total(array: Array, axis: int) -> Array:
     """The sum along a short axis, such as the actions."""
     return _reduce(jnp.add, jnp.sum, array, axis)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def spread(array: Array, axis: int, size: int) -> Array:
+    """`size` copies of `array` along a new short axis."""
+    return jnp.repeat(jnp.expand_dims(array, axis), size, axis)
+
+
+# A gradient runs the transposes of these derivatives. That of `sum` is a broadcast and that of `stack` a
+# spelt-out sum, so each of the two functions turns into the other, and stays fast.
+@total.defjvp
+def _total_derivative(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return total(*primals, axis), jnp.sum(*tangents, axis)
+
+
+@spread.defjvp
+def _spread_derivative(
+    axis: int, size: int, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Array, Array]:
+    return spread(*primals, axis, size), _stacked(*tangents, axis, size)
+
+
+def _stacked(array: Array, axis: int, size: int) -> Array:
+    return (
+        jnp.stack([array] * size, axis)
+        if size <= _SHORT
+        else jnp.repeat(jnp.expand_dims(array, axis), size, axis)
+    )
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -46,7 +75,7 @@ def _ties_share_the_derivative(
 ) -> tuple[Array, Array]:
     best = largest(*primals, axis)
     ties = (primals[0] == jnp.expand_dims(best, axis)).astype(best.dtype)
-    return best, total(normalise(ties, axis) * tangents[0], axis)
+    return best, jnp.sum(normalise(ties, axis) * tangents[0], axis)
 
 
 def mask(scores: Array, legal: Array) -> Array:
@@ -73,11 +102,8 @@ def softmax(scores: Array, axis: int) -> Array:
 @softmax.defjvp
 def _softmax_derivative(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     odds = softmax(*primals, axis)
-    mean = total(odds * tangents[0], axis)
-    # A broadcast would put XLA's slow reduction into the gradient.
-    size = odds.shape[axis]
-    means = jnp.expand_dims(mean, axis) if size > _SHORT else jnp.stack([mean] * size, axis)
-    return odds, odds * (tangents[0] - means)
+    mean = jnp.sum(odds * tangents[0], axis)
+    return odds, odds * (tangents[0] - _stacked(mean, axis, odds.shape[axis]))
 
 
 def log_softmax(scores: Array, axis: int) -> Array:

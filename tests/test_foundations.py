@@ -76,7 +76,9 @@ def test_the_forms_for_a_cpu_and_for_an_accelerator_compute_the_same(monkeypatch
     def program_and_flow(backend):
         with monkeypatch.context() as patch:
             patch.setattr(jax, "default_backend", lambda: backend)
+            jax.clear_caches()
             program = jax.jit(lambda: mfjax.train.__wrapped__(config, KEY).flow).lower()
+        jax.clear_caches()
         return program.as_text(), program.compile({"xla_backend_optimization_level": 0})()
 
     (cpu_program, cpu_flow), (gpu_program, gpu_flow) = map(program_and_flow, ("cpu", "gpu"))
@@ -96,6 +98,17 @@ def test_largest_is_the_maximum_in_value_and_gradient(actions):
     np.testing.assert_allclose(
         jax.grad(lambda x: numerics.largest(x, 0).sum())(tied), jax.grad(lambda x: x.max(0).sum())(tied)
     )
+
+
+@pytest.mark.parametrize("actions", [1, 5, 20])
+def test_total_and_spread_have_the_derivatives_of_sum_and_broadcast(actions):
+    def ours(x):
+        return x * numerics.spread(numerics.total(x**2, -2), -2, actions)
+
+    x = jax.random.normal(KEY, (actions, 3))
+    expected = jax.jit(jax.jacrev(lambda x: x * (x**2).sum(-2)))(x)
+    for derivative in (jax.jacrev, jax.jacfwd):
+        np.testing.assert_allclose(jax.jit(derivative(ours))(x), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("actions", [1, 5, 20])

@@ -11,6 +11,7 @@ from jax import Array
 
 from mfjax.compiling import on_cpu
 from mfjax.config import array, is_traced
+from mfjax.games.agents import over_agents
 from mfjax.games.kernels import TOLERANCE, Kernel, kernel_of
 from mfjax.games.simulator import Simulator
 from mfjax.memory import require_memory
@@ -55,10 +56,7 @@ class Game(Simulator):
 
     def over_agents(self, rule: Callable[[Array, Array, Array], Any]) -> Any:
         """`rule(population, state, action)` for every agent, as [..., P, A, S]."""
-        over_states = jax.vmap(rule, (None, 0, None), -1)
-        over_actions = jax.vmap(over_states, (None, None, 0), -2)
-        sizes = self.num_populations, self.num_states, self.num_actions
-        return jax.vmap(over_actions, (0, None, None), -3)(*map(jnp.arange, sizes))
+        return over_agents(rule, (self.num_populations, self.num_states, self.num_actions))
 
     def legal_table(self) -> Array:
         """[A, S]."""
@@ -140,9 +138,8 @@ def given_or(given: Any, default: Any) -> Array:
 def draw(luck: Array, probabilities: Array) -> Array:
     """An index drawn from `probabilities` [K], by one number `luck` that is uniform on [0, 1)."""
     size = len(probabilities)
-    few = (
-        size <= 32
-    )  # Then a count vectorises better than a search, and on a CPU a product than a running sum.
+    # Among few, a count vectorises better than a search, and on a CPU a product than a running sum.
+    few = size <= 32
     if few and on_cpu():
         cumulative = jnp.matmul(probabilities, np.triu(np.ones((size, size))), precision="highest")
     else:

@@ -66,6 +66,11 @@ class Chasing(GridGame):
     def reward(self, t: Array, population: Array, state: Array, action: Array, field: MeanField) -> Array:
         same = np.eye(self.num_populations)
         cycle = np.roll(same, -1, 1) - np.roll(same, 1, 1)
-        interaction = given_or(self.interaction, cycle)
-        others = jnp.matmul(interaction, field.mu, precision="highest")
-        return (self.aversion * surprisal(field.mu) + others)[population, state]
+        others = encounters(given_or(self.interaction, cycle)[population], field, state)
+        return self.aversion * surprisal(field.mu[population, state]) + others
+
+
+def encounters(weights: Array, field: MeanField, state: Array) -> Array:
+    """Σ_j weights_j μ^j(x), for `weights` [P]."""
+    # Term by term, since a product over `mu[:, state]` would transpose the crowd's table.
+    return jnp.asarray(sum(weight * mu[state] for weight, mu in zip(weights, field.mu, strict=True)))

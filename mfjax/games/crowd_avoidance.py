@@ -6,9 +6,8 @@ from jax import Array
 
 from mfjax.config import array, count, flag, pairs, real
 from mfjax.games.base import MeanField, given_or
-from mfjax.games.chasing import Chasing
+from mfjax.games.chasing import Chasing, encounters
 from mfjax.games.grid import Cells, GridGame, Moves
-from mfjax.numerics import total
 
 _STARTS = ({(1, 2): 0.4, (2, 2): 0.4, (1, 4): 0.2}, {(5, 2): 0.2, (4, 4): 0.4, (5, 4): 0.4})
 
@@ -82,5 +81,6 @@ class CrowdAvoidance(GridGame):
     def reward(self, t: Array, population: Array, state: Array, action: Array, field: MeanField) -> Array:
         interaction = given_or(self.interaction, 1 - np.eye(self.num_populations))
         arrived = jnp.all(self.position(state) == jnp.array(self.goals)[population])
-        crowd = total(interaction[population] * field.mu[:, state], 0)
-        return self.goal_reward * arrived - self.congestion * crowd
+        return self.goal_reward * arrived - self.congestion * encounters(
+            interaction[population], field, state
+        )

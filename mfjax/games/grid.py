@@ -11,11 +11,11 @@ from jax import Array
 
 from mfjax.config import is_traced, real
 from mfjax.games.base import Game, MeanField, ramps_and_bumps
-from mfjax.games.stencil import Moves, Shifts, Stencil
-from mfjax.numerics import settle
+from mfjax.games.kernels import Kernel
+from mfjax.games.stencil import STAY, Moves, Shifts, Stencil
+from mfjax.numerics import settle, total
 
 Cells = tuple[tuple[int, int], ...]
-STAY = (0, 0)
 
 
 class GridGame(Game):
@@ -87,8 +87,10 @@ class GridGame(Game):
         return self._routes()[1]
 
     def _routes(self) -> tuple[np.ndarray, np.ndarray]:
-        moves = tuple(map(tuple, self.moves))
-        return _routes(moves, tuple(self.layout), self.wraps, np.asarray(self.walls(), bool).tobytes())
+        return _routes(self._shifts(), np.asarray(self.walls(), bool).tobytes())
+
+    def _shifts(self) -> Shifts:
+        return Shifts(tuple((dx, dy) for dx, dy in self.moves), tuple(self.layout), self.wraps)
 
     def observe(self, state: Array) -> Array:
         x, y = self.position(state)
@@ -101,22 +103,22 @@ class GridGame(Game):
         moved = targets[state, action]
         return targets[moved], self.slips(jnp.asarray(self.passable().T)[moved])
 
-    def kernel(self, t: Array, field: MeanField) -> Stencil:
+    def kernel(self, t: Array, field: MeanField) -> Kernel:
+        if STAY not in (shifts := self._shifts()).moves:
+            return super().kernel(t, field)
         # Settling spares the compiler from folding grid-sized constants, which is slow.
         passable = settle(jnp.asarray(self.passable()))
-        shifts, slips = Shifts(self.moves, self.layout, self.wraps), jax.vmap(self.slips, 1, 1)(passable)
+        slips = jax.vmap(self.slips, 1, 1)(passable)
         return Stencil.of(shifts, passable, slips, blocked_is_legal=not isinstance(self, WalledGame))
 
 
 @functools.lru_cache(maxsize=4)
-def _routes(
-    moves: Moves, layout: tuple[int, ...], wraps: bool, walls: bytes
-) -> tuple[np.ndarray, np.ndarray]:
+def _routes(shifts: Shifts, walls: bytes) -> tuple[np.ndarray, np.ndarray]:
     """Cached, so that a program holds one copy of these tables however often it reads them."""
-    (height, width), blocked = layout, np.frombuffer(walls, bool)
-    here, steps = np.arange(height * width, dtype=np.int32), np.array(moves, np.int32)
+    (height, width), blocked = shifts.layout, np.frombuffer(walls, bool)
+    here, steps = np.arange(height * width, dtype=np.int32), np.array(shifts.moves, np.int32)
     x, y = here % width + steps[:, :1], here // width + steps[:, 1:]
-    inside = wraps | ((x >= 0) & (x < width) & (y >= 0) & (y < height))
+    inside = shifts.wraps | ((x >= 0) & (x < width) & (y >= 0) & (y < height))
     there = x % width + width * (y % height)
     targets = np.where(inside & ~blocked[there] & ~blocked, there, here)
     return targets, (targets != here) | ~steps.any(1, keepdims=True)
@@ -135,7 +137,8 @@ class WalledGame(GridGame):
         return settle(jnp.asarray(self.passable()))
 
     def slips(self, passable: Array) -> Array:
-        return self.noise * passable / passable.sum() + (1 - self.noise) * ~np.any(self.moves, 1)
+        slipped = jnp.where(passable, self.noise / total(passable.astype(float), 0), 0)
+        return slipped + jnp.where(np.any(self.moves, 1), 0, 1 - self.noise)
 
 
 class ClippedGame(GridGame):
@@ -144,7 +147,7 @@ class ClippedGame(GridGame):
     noise: float = real(default=0.5, low=0, high=1)
     """The probability of a random step."""
 
-    kernel = Game.kernel  # type: ignore[assignment]
+    kernel = Game.kernel
 
     def slips(self, passable: Array) -> Array:
         return self.lazy_slips(self.noise)

@@ -1,6 +1,5 @@
 """The kernel of a grid game: a move and then a slip, each applied as shifts of the whole grid."""
 
-import functools
 from typing import Self
 
 import jax
@@ -10,9 +9,11 @@ from flax import struct
 from jax import Array
 
 from mfjax.compiling import on_cpu
+from mfjax.games.linear import apply_linear
 from mfjax.numerics import settle, total
 
 Moves = tuple[tuple[int, int], ...]
+STAY = (0, 0)
 
 
 class Shifts(struct.PyTreeNode):
@@ -24,22 +25,6 @@ class Shifts(struct.PyTreeNode):
 
     def read(self, array: Array, sign: int) -> list[Array]:
         """For each move, its row of `array` [..., moves or 1, S], read `sign` moves away from each cell."""
-        read = jax.custom_jvp(functools.partial(self._read, sign=sign))
-        read.defjvp(functools.partial(self._derivative, sign))
-        return read(array)
-
-    def _derivative(self, sign: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[list, list]:
-        """Stated as the transpose of reading back, so that a gradient needs no pad for each move."""
-        rows, shared = self._read(*primals, sign), primals[0].shape[-2] == 1
-
-        def read_back(array: Array) -> Array:
-            back = self._read(array, -sign)
-            return _sum(back)[..., None, :] if shared else jnp.stack(back, -2)
-
-        (moved,) = jax.linear_transpose(read_back, jnp.stack(rows, -2))(*tangents)
-        return rows, list(jnp.unstack(moved, axis=-2))
-
-    def _read(self, array: Array, sign: int) -> list[Array]:
         width, cells = self.layout[1], array.shape[-1]
         rows = np.minimum(np.arange(len(self.moves)), array.shape[-2] - 1)
         if self.wraps:
@@ -53,13 +38,13 @@ class Shifts(struct.PyTreeNode):
         reach = max(map(abs, offsets))
         padded = _with_margins(array, reach)
         return [
-            padded[..., row, reach + by :][..., :cells]
+            padded[..., row, reach + by : reach + by + cells]
             for row, by in zip(rows.tolist(), offsets, strict=True)
         ]
 
 
 class Stencil(struct.PyTreeNode):
-    """Each array is [moves, S]. A blocked move leaves the agent in place."""
+    """Each array is [moves, S]. One move is `STAY`, and a blocked move turns into it."""
 
     shifts: Shifts
     passable: Array | None
@@ -72,20 +57,30 @@ class Stencil(struct.PyTreeNode):
     @classmethod
     def of(cls, shifts: Shifts, passable: Array, slips: Array, *, blocked_is_legal: bool) -> Self:
         stays = ~np.any(shifts.moves, 1)[:, None]
-        slips = jnp.where(passable, slips, 0) + stays * total(jnp.where(passable, 0, slips), 0)
+        slips = jnp.where(passable, slips, 0) + jnp.where(stays, total(jnp.where(passable, 0, slips), 0), 0)
         return cls(shifts, passable if blocked_is_legal else None, slips, jnp.stack(shifts.read(slips, -1)))
 
     def push(self, joint: Array) -> Array:
+        return apply_linear(Stencil._push, Stencil._pull, self, joint)
+
+    def pull(self, values: Array) -> Array:
+        return apply_linear(Stencil._pull, Stencil._push, self, values)
+
+    @jax.jit
+    def _push(self, joint: Array) -> Array:
         leaving = joint if self.passable is None else jnp.where(self.passable, joint, 0)
         moved = _sum(self.shifts.read(leaving, -1))
         if self.passable is not None:
             moved += total(jnp.where(self.passable, 0, joint), 1)
         return self._slip(self.slips_in, moved, -1)
 
-    def pull(self, values: Array) -> Array:
-        moved = self._slip(self.slips_out, values, 1)
-        ahead = jnp.stack(self.shifts.read(moved[:, None], 1), 1)
-        return ahead if self.passable is None else jnp.where(self.passable, ahead, moved[:, None])
+    @jax.jit
+    def _pull(self, values: Array) -> Array:
+        rows = self.shifts.read(self._slip(self.slips_out, values, 1)[:, None], 1)
+        ahead = jnp.stack(rows, 1)
+        if self.passable is None:
+            return ahead
+        return jnp.where(self.passable, ahead, rows[self.shifts.moves.index(STAY)][:, None])
 
     def _slip(self, weights: Array, array: Array, sign: int) -> Array:
         neighbours = self.shifts.read(array[:, None], sign)

@@ -9,7 +9,7 @@ from jax import Array
 
 from mfjax.games import Game, MeanField
 from mfjax.games.kernels import Kernel
-from mfjax.numerics import largest, mask, normalise, total
+from mfjax.numerics import largest, mask, normalise, spread, total
 
 
 def mean_field(mu: Array, policy: Array) -> MeanField:
@@ -46,13 +46,14 @@ def _recomputed(step: Callable) -> Callable:
     return jax.checkpoint(step, prevent_cse=False)
 
 
+@jax.jit
 def forward(game: Game, policy: Array) -> Array:
     """The flow of `policy`: μ_{t+1}(x') = Σ_{x,a} μ_t(x) π_t(a|x) P_t(x' | x, a, μ_t)."""
     kernel = kernels(game)
 
     def advance(mu: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
         t, pi = now
-        return kernel(t, mean_field(mu, pi)).push(mu[:, None] * pi), mu
+        return kernel(t, mean_field(mu, pi)).push(spread(mu, -2, game.num_actions) * pi), mu
 
     last, flow = jax.lax.scan(
         _recomputed(advance), game.initial_distribution(), (jnp.arange(game.horizon), policy)
@@ -86,11 +87,13 @@ def backward(
     return jax.lax.scan(back_up, final, (jnp.arange(game.horizon), flow[:-1], policy, given), reverse=True)[1]
 
 
+@jax.jit
 def policy_q(game: Game, flow: Array, policy: Array) -> Array:
     """Q^π: the values of following `policy`."""
     return backward(game, flow, policy, lambda q, pi: total(pi * q, -2), policy)
 
 
+@jax.jit
 def optimal_q(game: Game, flow: Array, policy: Array) -> Array:
     """Q*: the values of a best response to the crowd."""
     legal = game.legal_table()
@@ -111,6 +114,7 @@ def exploitability(game: Game, flow: Array, policy: Array) -> Array:
     return best_value_and_gain(game, flow, policy)[1]
 
 
+@jax.jit
 def best_value_and_gain(game: Game, flow: Array, policy: Array) -> tuple[Array, Array]:
     """What a best response earns [P], and the exploitability.
 
@@ -125,7 +129,10 @@ def best_value_and_gain(game: Game, flow: Array, policy: Array) -> tuple[Array, 
         (value, losses), (_, mu, pi) = later, now
         q = q_values(*now, value)
         best = largest(mask(q, legal), -2)
-        return (best, mu * total(pi * (best[:, None] - q), -2) + game.discount * losses), None
+        return (
+            best,
+            mu * total(pi * (spread(best, -2, game.num_actions) - q), -2) + game.discount * losses,
+        ), None
 
     final = game.terminal_table(mean_field(flow[-1], policy[-1]))
     times = jnp.arange(game.horizon), flow[:-1], policy

@@ -16,6 +16,9 @@ from mfjax.games import Game, Simulator
 from mfjax.games.kernels import TOLERANCE
 from mfjax.meanfield import exact
 
+_SITUATIONS_AT_ONCE = 2**14
+"""On an accelerator. Each holds a network's activations, in each of perhaps a thousand runs."""
+
 
 class Policy(struct.PyTreeNode, abc.ABC):
     """A policy that is computed rather than stored."""
@@ -50,7 +53,7 @@ def over_situations(game: Game, function: Any) -> Array:
     """`function(t, population, state)` everywhere, as [P, T, S, ...]."""
     at_one_time = jax.vmap(jax.vmap(function, (None, None, 0)), (None, 0, None))
     times, *agents = map(jnp.arange, (game.horizon, game.num_populations, game.num_states))
-    if not on_cpu() and game.horizon * game.num_populations * game.num_states <= 2**14:
+    if not on_cpu() and game.horizon * game.num_populations * game.num_states <= _SITUATIONS_AT_ONCE:
         return jax.vmap(at_one_time, (0, None, None), 1)(times, *agents)
     # A time at a time, so that a network's activations stay in the cache.
     return jax.lax.map(lambda t: at_one_time(t, *agents), times).swapaxes(0, 1)

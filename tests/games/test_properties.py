@@ -40,6 +40,15 @@ def test_mass_is_conserved_and_sampled_agents_follow_the_flow(name):
     assert np.all(np.abs(empirical - flow) <= 6 * np.sqrt(flow / agents) + 3 / agents * (flow > 0))
 
 
+class Restless(GAMES["chasing"]):
+    """No move stays, yet one into the edge does."""
+
+    moves = ([1, 0], [0, 1], [-1, 0], [0, -1])
+
+    def slips(self, passable):
+        return jnp.full(4, 0.25)
+
+
 @pytest.mark.parametrize(
     "game",
     [
@@ -49,6 +58,7 @@ def test_mass_is_conserved_and_sampled_agents_follow_the_flow(name):
         mfjax.make("chasing", size=2, torus=True),
         mfjax.make("crowd_2d", size=4, blocked=[(0, 1), (3, 3)]),
         mfjax.make("crowd_avoidance"),
+        Restless(size=3),
     ],
     ids=lambda game: type(game).__name__,
 )
@@ -69,6 +79,47 @@ def test_stencil_equals_the_generic_kernel_in_value_and_derivatives(game):
         return [with_derivatives(kernel) for kernel in kernels]
 
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), *both())
+
+
+@pytest.mark.parametrize("shared", ["noise", "joint", "neither"])
+def test_stencil_has_the_generic_derivatives_in_its_noise_and_under_vmap(shared):
+    game = mfjax.make("chasing", size=3)
+    noises, joints = jnp.array([0.2, 0.7]), jax.random.uniform(KEY, (3, 2, 5, 9))
+    axes = {"noise": (None, 1), "joint": (0, None), "neither": (0, 1)}[shared]
+    point = noises[0] if shared == "noise" else noises, joints[:, 0] if shared == "joint" else joints
+
+    def derivatives(kernel_of):
+        def there_and_back(noise, joint):
+            kernel = kernel_of(game.replace(noise=noise), 0, None)
+            return kernel.pull(kernel.push(joint) ** 2)
+
+        def score(noise, joint):
+            return jnp.sin(jax.vmap(there_and_back, axes)(noise, joint)).sum()
+
+        return jax.jvp(jax.grad(score, 1), point, point), jax.grad(score, 0)(*point)
+
+    both = jax.jit(lambda: [derivatives(kind.kernel) for kind in (type(game), mfjax.Game)])()
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-2), *both)
+
+
+def test_tables_over_agents_hold_what_each_agent_looks_up():
+    cube, wide = (jax.random.normal(KEY, shape) for shape in [(3, 9, 5), (9, 9, 11)])
+
+    def rule(p, x, a):
+        whole = cube[p, x, a], cube[0, x, -1], cube[:, x].max(), wide[x, 2, 0], (wide * a)[x, 1, 1]
+        partial = wide[x, x, a], wide[p, a, x], wide[x - 4, x, p], (cube + x)[p, x, a], cube[p, 8 - x, a]
+        return jnp.stack([*whole, *partial, wide[jnp.where(x < 2, x, 0), 0, 0]])
+
+    table = jax.jit(lambda: mfjax.make("chasing", size=3).over_agents(rule))()
+    one = jax.jit(rule)
+    for p, a, x in np.ndindex(3, 5, 9):
+        np.testing.assert_array_equal(table[:, p, a, x], one(p, x, a))
+
+
+@pytest.mark.parametrize("name", ["four_rooms", "chasing"])
+def test_looking_up_the_crowd_needs_no_gather(name):
+    text = mfjax.train.lower(mfjax.SocialOptimum(mfjax.make(name)), KEY).as_text()
+    assert not re.search("gather|scatter", text)
 
 
 def test_finite_crowds_approach_the_flow_as_one_over_root_n():

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.numerics import below_best, mask, softmax, total
+from mfjax.numerics import below_best, mask, once, softmax, total
 from mfjax.solvers.exact.base import ExactState
 from mfjax.solvers.exact.search import Searcher
 
@@ -37,7 +37,7 @@ class Mirror(NamedTuple):
 
         def gaps(logits: Array) -> tuple[ExactState, Array]:
             state, q = look(logits)
-            return state, below_best(mask(q, legal), -2) * legal
+            return state, once(below_best(mask(q, legal), -2) * legal)
 
         base = self.logits + self.velocity
         here, q = gaps(base)
@@ -46,15 +46,14 @@ class Mirror(NamedTuple):
         policy, mu = (here.policy + ahead.policy) / 2, (here.flow + ahead.flow)[:-1]
 
         def inner(left: Array, right: Array) -> Array:
-            """The Fisher metric: covariance over actions, weighted by where the crowd is."""
-            left, right = (steps - total(policy * steps, -2)[:, :, None] for steps in (left, right))
+            """The Fisher metric, if `right` has mean 0: covariance over actions, where the crowd is."""
             # Without `where`, XLA draws `total` into this sum and copies each action's row for it.
             return jnp.sum(mu * total(policy * left * right, -2), where=mu != 0)
 
-        trial, step = rate * q, rate * q_ahead
+        trial, step = (once(rate * (x - total(policy * x, -2)[:, :, None])) for x in (q, q_ahead))
         change = jnp.sqrt(inner(step - trial, step - trial) / jnp.maximum(inner(trial, trial), 1e-30))
         accepted, size = change < 1, jnp.sqrt(inner(step, step)) / rate
-        moved = mask(jnp.maximum(below_best(base + step, -2), _LOWEST_LOGIT), legal)
+        moved = mask(jnp.maximum(below_best(base + rate * q_ahead, -2), _LOWEST_LOGIT), legal)
 
         # Momentum speeds up congestion games a hundredfold, and makes cyclic ones spiral out: then drop it.
         smallest = jnp.where(self.streak == 0, size, jnp.minimum(self.smallest, size))

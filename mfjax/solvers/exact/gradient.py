@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -16,6 +17,7 @@ from mfjax.solvers.exact.base import ExactSolver, ExactState
 from mfjax.solvers.exact.search import Searcher
 
 Iterate = tuple[Array, Any]
+_GOLDEN = np.uint32(2654435769)  # 2³² over the golden ratio: Knuth's multiplicative hash.
 
 
 class LogitDescent(ExactSolver):
@@ -72,8 +74,10 @@ class SocialOptimum(LogitDescent):
         return exact.value(self.game, state.flow, state.policy).sum()
 
     def first_memory(self, start: ExactState) -> Iterate:
-        # Symmetric games start on a saddle, which a fixed, tiny tilt leaves.
-        tilt = jax.random.uniform(jax.random.key(0), start.policy.shape, maxval=1e-3)
+        # Symmetric games start on a saddle, which a fixed, tiny tilt leaves. A hash compiles
+        # far sooner than `jax.random`.
+        index = jnp.arange(start.policy.size, dtype=jnp.uint32).reshape(start.policy.shape)
+        tilt = 1e-3 * (index * index * _GOLDEN) / 2.0**32
         return self.first_iterate(start.policy + tilt)
 
     def update(self, state: ExactState, iteration: Array) -> ExactState:
@@ -81,4 +85,5 @@ class SocialOptimum(LogitDescent):
         return state._replace(memory=iterate)
 
     def evaluate(self, state: ExactState) -> Metrics:
-        return {"welfare": self.welfare(state), **super().evaluate(state)}
+        best, gain = exact.best_value_and_gain(self.game, state.flow, state.policy)
+        return {"welfare": best.sum() - gain, "exploitability": gain}
