@@ -22,6 +22,11 @@ def once(array: Array) -> Array:
     return array / jax.lax.stop_gradient(1 + 0 * array)
 
 
+def in_row_order(matrix: Array) -> Array:
+    """`matrix` as a copy laid out row by row, so that XLA cannot fold a transpose into a product."""
+    return settle(matrix.ravel()).reshape(matrix.shape)
+
+
 def _reduce(pairwise: Callable, reduction: Callable, array: Array, axis: int) -> Array:
     # Spelt out, a short reduction fuses with its neighbours; XLA's own is a separate, slower kernel on CPU.
     if array.shape[axis] > _SHORT:

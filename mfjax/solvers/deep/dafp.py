@@ -86,10 +86,11 @@ class DAFP(GreedySolver):
         """Add `examples` to the reservoir and refit the average `policy`."""
         import distrax  # Here, as it takes a second to load.
 
-        def cross_entropy(params: Any, example: tuple) -> Array:
-            situation, action = example
-            logits = policy.replace(params=params).scores(self.game, *situation)
-            return -distrax.Categorical(mask(logits, self.game.legal(situation[-1]))).log_prob(action)
+        def cross_entropy(params: Any, batch: tuple) -> Array:
+            situations, actions = batch
+            logits = policy.network.of_batch(params, self.game, situations).T
+            legal = jax.vmap(self.game.legal)(situations[-1])
+            return -distrax.Categorical(mask(logits, legal)).log_prob(actions)
 
         add_key, sample_key = jax.random.split(key)
         reservoir = average.reservoir.add(add_key, examples)

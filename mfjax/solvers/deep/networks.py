@@ -1,5 +1,6 @@
 """The networks of the deep solvers, and how they are fitted."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +11,12 @@ import optax
 from flax import struct
 from jax import Array
 
+from mfjax.compiling import on_cpu
 from mfjax.games import Simulator
 from mfjax.games.base import ramps
 from mfjax.meanfield.policies import Policy
 from mfjax.numerics import log_boltzmann, mask, total
+from mfjax.solvers.deep.columns import dense
 
 
 class MLP(nn.Module):
@@ -27,11 +30,11 @@ class MLP(nn.Module):
         super().__post_init__()
 
     @nn.compact
-    def __call__(self, features: Array) -> Array:
+    def __call__(self, features: Array, columns: bool = False) -> Array:
         initialiser = nn.initializers.lecun_uniform()
         for width in self.widths:
             layer = nn.Dense(width, kernel_init=initialiser, param_dtype=features.dtype)
-            features = self.activation(layer(features))
+            features = self.activation(dense(layer, features, columns))
         return features
 
 
@@ -42,17 +45,37 @@ class ActionScores(nn.Module):
     dueling: bool
 
     @nn.compact
-    def __call__(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
-        features = [game.observe(state), ramps(t, game.horizon)]
-        if game.num_populations > 1:
-            features.append(jax.nn.one_hot(population, game.num_populations))
-        hidden = self.torso(jnp.concatenate(features).astype(float))
+    def __call__(
+        self, game: Simulator, t: Array, population: Array, state: Any, columns: bool = False
+    ) -> Array:
+        describe = functools.partial(_features_and_legal, game)
+        features, legal = (jax.vmap(describe, 0, -1) if columns else describe)(t, population, state)
+        hidden = self.torso(features, columns) if columns else self.torso(features)
         outputs = game.num_actions + self.dueling
-        scores = nn.Dense(outputs, kernel_init=nn.initializers.zeros, param_dtype=hidden.dtype)(hidden)
+        head = nn.Dense(outputs, kernel_init=nn.initializers.zeros, param_dtype=hidden.dtype)
+        scores = dense(head, hidden, columns)
         if not self.dueling:
             return scores
-        value, advantages, legal = scores[-1], 2 * scores[:-1], game.legal(state).astype(float)
+        value, advantages = scores[-1], 2 * scores[:-1]
         return value + advantages - total(advantages * legal, 0) / total(legal, 0)
+
+    @nn.nowrap
+    def of_batch(self, params: Any, game: Simulator, situations: tuple[Array, Array, Any]) -> Array:
+        """[A, B]: the scores of B situations (t, population, state)."""
+        scores: Callable = functools.partial(self.apply, params, game)
+        torso, size = self.torso, len(situations[0])
+        # Other networks may mix features along their last axis. A small batch does not repay the transposes.
+        plain = type(torso) is MLP and torso.activation is nn.relu
+        if on_cpu() and plain and all(size >= 4 * width for width in torso.widths):
+            return scores(*situations, columns=True)
+        return jax.vmap(scores, 0, -1)(*situations)
+
+
+def _features_and_legal(game: Simulator, t: Array, population: Array, state: Any) -> tuple[Array, Array]:
+    features = [game.observe(state), ramps(t, game.horizon)]
+    if game.num_populations > 1:
+        features.append(jax.nn.one_hot(population, game.num_populations))
+    return jnp.concatenate(features).astype(float), game.legal(state).astype(float)
 
 
 class NetworkPolicy(Policy):
@@ -105,11 +128,11 @@ def fit(
     opt_state: Any,
     data: Any,
 ) -> tuple[Any, Any]:
-    """One gradient step on the mean of `loss(params, example)` for each batch of `data` [steps, batch]."""
+    """One gradient step on the mean of `loss(params, batch)` for each batch of `data` [steps, batch]."""
 
     def descend(carry: tuple[Any, Any], batch: Any) -> tuple[tuple[Any, Any], None]:
         params, opt_state = carry
-        gradient = jax.grad(lambda params: jax.vmap(loss, (None, 0))(params, batch).mean())(params)
+        gradient = jax.grad(lambda params: loss(params, batch).mean())(params)
         updates, opt_state = optimizer.update(gradient, opt_state, params)
         return (optax.apply_updates(params, updates), opt_state), None
 

@@ -167,9 +167,9 @@ class QLearning(Config):
             self.equation(unit), episodes._replace(rewards=rewards / unit), game.discount, self.trace_decay
         )
 
-        def loss(params: Any, example: tuple) -> Array:
-            situation, (action, target) = example
-            return (pick(jnp.asarray(self.q_network.apply(params, game, *situation)), action) - target) ** 2
+        def loss(params: Any, batch: tuple) -> Array:
+            situations, (actions, targets) = batch
+            return (pick(self.q_network.of_batch(params, game, situations), actions, 0) - targets) ** 2
 
         examples = flatten(episodes, (episodes.actions, targets))
         batches = jax.tree.map(lambda column: column[self._batch_indices(targets.size)], examples)

@@ -51,6 +51,8 @@ def sum_backwards(terms: Array, weights: Array) -> Array:
     return jax.lax.scan(add, jnp.zeros_like(terms[0]), (terms, weights), reverse=True, unroll=unroll)[1]
 
 
-def pick(rows: Array, actions: Array) -> Array:
-    """The entry of each of `rows` [..., A] at its action. Unlike a gather, its gradient needs no scatter."""
-    return total(jnp.where(actions[..., None] == jnp.arange(rows.shape[-1]), rows, 0), -1)
+def pick(scores: Array, actions: Array, axis: int = -1) -> Array:
+    """The entry along `axis` at each action. Unlike a gather, its gradient needs no scatter."""
+    return total(
+        jnp.where(jax.nn.one_hot(actions, scores.shape[axis], dtype=bool, axis=axis), scores, 0), axis
+    )

@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array
 
 from mfjax.control.grid import Grid
+from mfjax.numerics import in_row_order
 from mfjax.solvers.safe.features import position_basis
-from mfjax.solvers.safe.products import in_row_order, narrow_product, wide_product
+from mfjax.solvers.safe.products import narrow_product, wide_product
 
 _POSITION_FEATURES = 45
 

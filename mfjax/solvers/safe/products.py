@@ -7,12 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.numerics import settle
-
-
-def in_row_order(matrix: Array) -> Array:
-    """`matrix` as a copy laid out row by row, so that XLA cannot fold a transpose into a product."""
-    return settle(matrix.ravel()).reshape(matrix.shape)
+from mfjax.numerics import in_row_order
 
 
 def narrow_product(x: Array, kernel: Array, *_: object, **__: object) -> Array:
