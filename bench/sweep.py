@@ -75,13 +75,15 @@ def _warm_up(work: Workload, config: Any, runs: int) -> None:
 def _alone_and_among(work: Workload) -> Row:
     config = work.config()
 
-    def alone(runs: int) -> float:
-        return timed(lambda: [mfjax.train(config, jax.random.key(seed)) for seed in range(runs)])[0] / runs
+    def seconds_a_run(swept: bool) -> float:
+        if swept:
+            return timed(work.sweep, config, SEEDS)[0] / SEEDS
+        return timed(lambda: [mfjax.train(config, jax.random.key(seed)) for seed in range(8)])[0] / 8
 
-    alone(1)
+    seconds_a_run(False)
     _warm_up(work, config, SEEDS)
-    before, among, after = alone(8), timed(work.sweep, config, SEEDS)[0] / SEEDS, alone(8)
-    return _compare(f"{work.solver}: a run alone, then among {SEEDS}", (before + after) / 2, among, "CPU s")
+    alone, among = _in_turns(seconds_a_run, False, True)
+    return _compare(f"{work.solver}: a run alone, then among {SEEDS}", alone, among, "CPU s")
 
 
 def seeds() -> Iterator[Row]:

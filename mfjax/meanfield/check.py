@@ -1,5 +1,6 @@
 """Find the faults in a game's rules before they become wrong numbers."""
 
+import functools
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ from mfjax.games.base import Game, MeanField
 from mfjax.games.kernels import TOLERANCE
 from mfjax.games.simulator import Simulator
 from mfjax.meanfield.sampling import Episodes, roll_out
-from mfjax.numerics import normalise, settle
+from mfjax.numerics import normalise, settle, total
 
 
 def check(game: Simulator) -> None:
@@ -63,60 +64,60 @@ def _check_shapes(game: Simulator) -> None:
 
 
 def _check_everywhere(game: Game) -> None:
-    start, has_action, faults = jax.device_get(_find_faults(game))
+    start, has_action, t, mu = jax.device_get(_follow_until_a_fault(game))
     game.require_distribution("the initial distribution", start, start.shape)
     game.require(has_action.all(), f"state {np.argmin(has_action)} has no legal action")
-    found = [(t, name) for name, (bad, _, _) in faults.items() for t in np.flatnonzero(bad)[:1]]
-    if found:
-        t, name = min(found)
-        _, place, value = (column[t] for column in faults[name])
-        population, action, state = np.unravel_index(
-            place, (game.num_populations, game.num_actions, game.num_states)
-        )
-        where = f"at time {t}, state {state}" + (f", action {action}" if t < game.horizon else "")
-        where += f", population {population}" if game.num_populations > 1 else ""
-        game.require(False, f"{name.format(f'{value:g}')} {where}")
+    if t > game.horizon:
+        return
+    for name, (bad, values) in sorted(jax.device_get(_inspect(game, t, mu)[0]).items()):
+        for population, action, state in np.argwhere(bad)[:1]:
+            where = f"at time {t}, state {state}" + (f", action {action}" if t < game.horizon else "")
+            where += f", population {population}" if game.num_populations > 1 else ""
+            game.require(False, f"{name.format(f'{values[population, action, state]:g}')} {where}")
 
 
 @TunedJit
-def _find_faults(game: Game) -> tuple[Array, Array, dict[str, tuple[Array, Array, Array]]]:
-    """For each kind of fault and each time: whether it occurs, where first, and with what value."""
+def _follow_until_a_fault(game: Game) -> tuple[Array, Array, Array, Array]:
+    """μ_0, whether each state has an action, and the first faulty time (or T + 1) with its μ."""
+
+    def advance(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        _, t, mu = carry
+        faults, later = _inspect(game, t, mu)
+        faulty = functools.reduce(jnp.logical_or, [bad for bad, _ in faults.values()]).any()
+        return ~faulty & (t < game.horizon), t + ~faulty, jnp.where(faulty, mu, later)
+
+    game = game.on_device()
+    start = jnp.asarray(game.initial_distribution(), float)
+    _, t, mu = jax.lax.while_loop(
+        lambda carry: carry[0], advance, (jnp.array(True), jnp.zeros((), int), start)
+    )
+    return start, settle(game.legal_table()).any(0), t, mu
+
+
+@jax.jit
+def _inspect(game: Game, t: Array, mu: Array) -> tuple[dict[str, tuple[Array, Array]], Array]:
+    """For each kind of fault, where it occurs and with what value, both [P, A, S]. Also the next μ."""
     game = game.on_device()
     legal = settle(game.legal_table())  # Or XLA folds the tables as constants, which is slow.
-    uniform = normalise(legal.astype(float), 0)
-
-    def inspect(mu: Array, t: Array) -> tuple[Array, dict]:
-        joint = mu[:, None] * uniform
-        field, acting = MeanField(mu, joint.swapaxes(1, 2)), legal & (t < game.horizon)
-        decision = jnp.minimum(t, game.horizon - 1)
-        successors, probabilities = settle(game.outcome_table(decision, field))
-        outside = ((successors < 0) | (successors >= game.num_states)) & (probabilities != 0)
-        lowest, totals = probabilities.min(0), probabilities.sum(0)
-        rewards = game.reward_table(decision, field)
-        terminal = jnp.broadcast_to(game.terminal_table(field)[:, None], rewards.shape)
-        faults = {
-            "a probability is negative ({})": (acting & (lowest < 0), lowest),
-            "probabilities sum to {}, not 1,": (acting & ~(jnp.abs(totals - 1) <= TOLERANCE), totals),
-            "next state {} is out of range": (
-                acting & outside.any(0),
-                jnp.take_along_axis(successors, outside.argmax(0)[None], 0),
-            ),
-            "the reward is not finite ({})": (acting & ~jnp.isfinite(rewards), rewards),
-            "the terminal reward is not finite ({})": (
-                (t == game.horizon) & ~jnp.isfinite(terminal),
-                terminal,
-            ),
-        }
-        firsts = {name: _first(*settle(fault)) for name, fault in faults.items()}
-        return game.kernel(decision, field).push(joint), firsts
-
-    start = jnp.asarray(game.initial_distribution(), float)
-    return start, legal.any(0), jax.lax.scan(inspect, start, jnp.arange(game.horizon + 1))[1]
-
-
-def _first(bad: Array, values: Array) -> tuple[Array, Array, Array]:
-    place = bad.argmax()
-    return bad.ravel()[place], place, values.ravel()[place]
+    joint = mu[:, None] * normalise(legal.astype(float), 0)
+    field, acting = MeanField(mu, joint.swapaxes(1, 2)), legal & (t < game.horizon)
+    decision = jnp.minimum(t, game.horizon - 1)
+    successors, probabilities = settle(game.outcome_table(decision, field))
+    outside = ((successors < 0) | (successors >= game.num_states)) & (probabilities != 0)
+    lowest, totals = probabilities.min(0), total(probabilities, 0)
+    rewards = game.reward_table(decision, field)
+    terminal = jnp.broadcast_to(game.terminal_table(field)[:, None], rewards.shape)
+    faults = {
+        "a probability is negative ({})": (acting & (lowest < 0), lowest),
+        "probabilities sum to {}, not 1,": (acting & ~(jnp.abs(totals - 1) <= TOLERANCE), totals),
+        "next state {} is out of range": (
+            acting & outside.any(0),
+            jnp.take_along_axis(successors, outside.argmax(0)[None], 0)[0],
+        ),
+        "the reward is not finite ({})": (acting & ~jnp.isfinite(rewards), rewards),
+        "the terminal reward is not finite ({})": ((t == game.horizon) & ~jnp.isfinite(terminal), terminal),
+    }
+    return faults, game.kernel(decision, field).push(joint)
 
 
 def _check_samples(game: Simulator) -> None:
