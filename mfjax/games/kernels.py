@@ -2,11 +2,13 @@
 
 from typing import NamedTuple, Protocol, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mfjax.numerics import once, total
+from mfjax.compiling import on_cpu
+from mfjax.numerics import once, settle, total
 
 TOLERANCE = 1e-4
 """How far from 1 a sum of probabilities may be."""
@@ -24,7 +26,7 @@ class Sparse(NamedTuple):
     """A few outcomes for each state and action, each array [K, P, A, S]."""
 
     successors: Array
-    """Indices into the flattened [P, S]."""
+    """Indices into the flattened [P, S], perhaps with the spare column of `_stored`."""
     probabilities: Array
 
     @classmethod
@@ -35,15 +37,25 @@ class Sparse(NamedTuple):
             jnp.where(in_range | (probabilities == 0), probabilities, jnp.nan), legal
         )
         offsets = states * jnp.arange(populations)[:, None, None]
-        return cls(jnp.clip(successors, 0, states - 1) + offsets, probabilities)
+        return cls(_stored(jnp.clip(successors, 0, states - 1) + offsets), probabilities)
 
     def push(self, joint: Array) -> Array:
-        empty = jnp.zeros_like(joint[:, 0])
-        arrivals = empty.ravel().at[self.successors].add(self.probabilities * joint, mode="promise_in_bounds")
-        return arrivals.reshape(empty.shape)
+        empty, masses = jnp.zeros_like(joint[:, 0]), _stored(self.probabilities * joint)
+        return empty.ravel().at[self.successors].add(masses, mode="promise_in_bounds").reshape(empty.shape)
 
     def pull(self, values: Array) -> Array:
-        return total(self.probabilities * values.ravel().at[self.successors].get(mode="promise_in_bounds"), 0)
+        ahead = values.ravel().at[self.successors].get(mode="promise_in_bounds")
+        return total(self.probabilities * ahead[..., : values.shape[-1]], 0)
+
+
+def _stored(table: Array) -> Array:
+    """`table`, with a last column of zeros where that makes XLA store it: on a CPU, from 128 columns on.
+
+    Otherwise it is computed inside a scatter's flat loop, which divides to find each entry's indices.
+    """
+    if not on_cpu() or table.shape[-1] < 128:
+        return table
+    return settle(jnp.concatenate(settle([table, jnp.zeros_like(table[..., :1])]), -1))
 
 
 class Dense(NamedTuple):
@@ -57,12 +69,14 @@ class Dense(NamedTuple):
         """From `matrix` [S, A, S']."""
         return cls(_sound_or_nan(matrix.T, legal))
 
-    # Accelerators multiply float32 in TF32 or bfloat16 by default, which loses mass.
+    # Accelerators multiply float32 in TF32 or bfloat16 by default, which loses mass. An `einsum` would
+    # transpose the matrix at every step.
     def push(self, joint: Array) -> Array:
-        return jnp.einsum("yax,pax->py", self.matrix, joint, precision="highest")
+        return jnp.matmul(jax.lax.collapse(self.matrix, 1), joint.ravel(), precision="highest")[None]
 
     def pull(self, values: Array) -> Array:
-        return jnp.einsum("yax,py->pax", self.matrix, values, precision="highest")
+        pulled = jnp.matmul(values, jax.lax.collapse(self.matrix, 1), precision="highest")
+        return pulled.reshape(1, *self.matrix.shape[1:])
 
 
 def kernel_of(successors: Array, probabilities: Array, legal: Array) -> Kernel:

@@ -10,6 +10,7 @@ from jax import Array
 
 from mfjax.config import count, real
 from mfjax.meanfield import exact
+from mfjax.numerics import settle
 from mfjax.solvers.base import Metrics
 from mfjax.solvers.exact.base import ExactSolver, ExactState
 
@@ -50,7 +51,7 @@ class Searcher(ExactSolver):
         values, best = exact.best_value_and_gain(self.game, start.flow, start.policy)
         baseline = best
         if self.initial_policy is not None:
-            baseline = self.exploitability(self.adopt(exact.uniform_policy(self.game)))
+            baseline = self.exploitability(self.adopt(settle(exact.uniform_policy(self.game))))
         goal = (_CONVERGED if self.tolerance is None else self.tolerance) * baseline
         # Where the uniform policy is itself an equilibrium, only rounding error is left to remove.
         size = self.game.num_actions * jnp.abs(values).sum()
