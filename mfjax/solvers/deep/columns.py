@@ -30,7 +30,7 @@ def _forward(kernel: Array, x: Array) -> tuple[Array, tuple[Array, Array]]:
 
 
 def _backward(inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    (kernel, x), gradient = inputs, in_row_order(gradient)
+    kernel, x = inputs
     return in_row_order(jnp.inner(gradient, x)).T, kernel @ gradient
 
 

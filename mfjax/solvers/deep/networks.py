@@ -15,7 +15,7 @@ from mfjax.compiling import on_cpu
 from mfjax.games import Simulator
 from mfjax.games.base import ramps
 from mfjax.meanfield.policies import Policy
-from mfjax.numerics import log_boltzmann, mask, total
+from mfjax.numerics import in_row_order, log_boltzmann, mask, total
 from mfjax.solvers.deep.columns import dense
 
 
@@ -67,7 +67,7 @@ class ActionScores(nn.Module):
         # Other networks may mix features along their last axis. A small batch does not repay the transposes.
         plain = type(torso) is MLP and torso.activation is nn.relu
         if on_cpu() and plain and all(size >= 4 * width for width in torso.widths):
-            return scores(*situations, columns=True)
+            return in_row_order(scores(*situations, columns=True))
         return jax.vmap(scores, 0, -1)(*situations)
 
 

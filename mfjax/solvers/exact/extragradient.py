@@ -39,7 +39,7 @@ class Mirror(NamedTuple):
             state, q = look(logits)
             return state, once(below_best(mask(q, legal), -2) * legal)
 
-        base = self.logits + self.velocity
+        base = once(self.logits + self.velocity)
         here, q = gaps(base)
         rate = jnp.where(self.rate == 0, 1 / jnp.maximum(-q.min(), 1e-20), self.rate)
         ahead, q_ahead = gaps(base + rate * q)

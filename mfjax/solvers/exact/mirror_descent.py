@@ -25,7 +25,8 @@ class OMD(ExactSolver):
     def update(self, state: ExactState, iteration: Array) -> ExactState:
         # Only differences between actions matter, and keeping the best at 0 saves float32's digits for them.
         scores = once(below_best(state.memory + self.learning_rate * self.policy_q(state), -2))
-        return self.adopt(normalise(jnp.exp(scores), -2), scores)
+        # The bound changes nothing, but XLA runs a lone `exp` at a third of the speed.
+        return self.adopt(normalise(jnp.exp(jnp.maximum(scores, -1e30)), -2), scores)
 
 
 class MunchausenOMD(ExactSolver):
