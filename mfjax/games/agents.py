@@ -54,7 +54,8 @@ def _batch(
     arguments: tuple, axes: tuple, *, widths: tuple[int, ...], whole: tuple[int, ...]
 ) -> tuple[Array, int]:
     """Each `vmap` above takes one axis out of `whole`, so no lookup outlives them."""
-    (table, *starts), batched = arguments, [i - 1 for i, axis in enumerate(axes) if axis is not None]
+    table, *starts = arguments
+    batched = [i - 1 for i, axis in enumerate(axes) if axis is not None]  # The table counts as −1.
     if len(batched) > 1 or batched[0] not in whole:
         return jax.vmap(lambda table, *starts: lax.dynamic_slice(table, starts, widths), axes)(*arguments), 0
     (axis,) = batched

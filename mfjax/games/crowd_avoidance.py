@@ -81,6 +81,5 @@ class CrowdAvoidance(GridGame):
     def reward(self, t: Array, population: Array, state: Array, action: Array, field: MeanField) -> Array:
         interaction = given_or(self.interaction, 1 - np.eye(self.num_populations))
         arrived = jnp.all(self.position(state) == jnp.array(self.goals)[population])
-        return self.goal_reward * arrived - self.congestion * encounters(
-            interaction[population], field, state
-        )
+        crowd = encounters(interaction[population], field, state)
+        return self.goal_reward * arrived - self.congestion * crowd

@@ -53,6 +53,5 @@ def sum_backwards(terms: Array, weights: Array) -> Array:
 
 def pick(scores: Array, actions: Array, axis: int = -1) -> Array:
     """The entry along `axis` at each action. Unlike a gather, its gradient needs no scatter."""
-    return total(
-        jnp.where(jax.nn.one_hot(actions, scores.shape[axis], dtype=bool, axis=axis), scores, 0), axis
-    )
+    taken = jax.nn.one_hot(actions, scores.shape[axis], dtype=bool, axis=axis)
+    return total(jnp.where(taken, scores, 0), axis)

@@ -74,8 +74,8 @@ class SocialOptimum(LogitDescent):
         return exact.value(self.game, state.flow, state.policy).sum()
 
     def first_memory(self, start: ExactState) -> Iterate:
-        # Symmetric games start on a saddle, which a fixed, tiny tilt leaves. A hash compiles
-        # far sooner than `jax.random`.
+        # Symmetric games start on a saddle, which a fixed, tiny tilt leaves.
+        # A hash compiles far sooner than `jax.random`.
         index = jnp.arange(start.policy.size, dtype=jnp.uint32).reshape(start.policy.shape)
         tilt = 1e-3 * (index * index * _GOLDEN) / 2.0**32
         return self.first_iterate(start.policy + tilt)
@@ -85,5 +85,4 @@ class SocialOptimum(LogitDescent):
         return state._replace(memory=iterate)
 
     def evaluate(self, state: ExactState) -> Metrics:
-        best, gain = exact.best_value_and_gain(self.game, state.flow, state.policy)
-        return {"welfare": best.sum() - gain, "exploitability": gain}
+        return {"welfare": self.welfare(state), **super().evaluate(state)}
