@@ -18,7 +18,7 @@ bench: install
 	$(BIN)/pip install -q -e ".[peers]"
 	$(BIN)/python -m bench.peers
 	$(BIN)/python -m bench.interfaces
-	$(BIN)/python -m bench.scaling grids particles cities seeds
+	$(BIN)/python -m bench.scaling compilation grids particles cities seeds
 	$(BIN)/python -m bench.sweep overhead memory seeds cores
 
 install: .venv/installed

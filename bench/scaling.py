@@ -1,6 +1,6 @@
 """How time and memory grow with the game, the crowd and the number of seeds.
 
-python -m bench.scaling grids particles cities seeds
+python -m bench.scaling compilation grids particles cities seeds
 """
 
 from collections.abc import Iterator
@@ -13,8 +13,36 @@ import tyro
 import mfjax
 from bench import floors
 from bench.safe_speed import large_cities
-from bench.timing import OUT, Row, cold_and_warm, isolated, report, time_training, timed, with_peak
+from bench.timing import (
+    OUT,
+    Row,
+    cold_and_warm,
+    compiled_training,
+    isolated,
+    report,
+    time_training,
+    timed,
+    with_peak,
+)
+from mfjax.catalog import SOLVERS
 from mfjax.compiling import TunedJit
+from mfjax.games import GAMES
+from mfjax.solvers.exact.base import ExactSolver
+
+
+def _compile_seconds(config: ExactSolver) -> float:
+    jax.clear_caches()
+    return compiled_training(config)[0]
+
+
+def _compilations(name: str) -> Row:
+    solvers = [kind for kind in SOLVERS.values() if issubclass(kind, ExactSolver)]
+    return {"game": name} | {kind.__name__: _compile_seconds(kind(mfjax.make(name))) for kind in solvers}
+
+
+def compilation() -> Iterator[Row]:
+    """Seconds to trace and compile each exact solver on each game, both at their defaults."""
+    return (isolated(_compilations, name) for name, kind in GAMES.items() if issubclass(kind, mfjax.Game))
 
 
 def _grid(size: int, iterations: int) -> Row:
@@ -77,11 +105,12 @@ def seeds(counts: tuple[int, ...]) -> Iterator[Row]:
 
 
 def main(
-    parts: tyro.conf.Positional[tuple[Literal["grids", "particles", "cities", "seeds"], ...]],
+    parts: tyro.conf.Positional[tuple[Literal["compilation", "grids", "particles", "cities", "seeds"], ...]],
     seed_counts: tuple[int, ...] = (1, 8, 64),
     out: Path = OUT,
 ) -> None:
     studies = {
+        "compilation": compilation,
         "grids": grids,
         "particles": particles,
         "cities": large_cities,
