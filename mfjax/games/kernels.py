@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from mfjax.compiling import on_cpu
-from mfjax.numerics import once, settle, total
+from mfjax.numerics import once, settle, spread, total
 
 TOLERANCE = 1e-4
 """How far from 1 a sum of probabilities may be."""
@@ -40,7 +40,8 @@ class Sparse(NamedTuple):
         return cls(_stored(jnp.clip(successors, 0, states - 1) + offsets), probabilities)
 
     def push(self, joint: Array) -> Array:
-        empty, masses = jnp.zeros_like(joint[:, 0]), _stored(self.probabilities * joint)
+        empty = jnp.zeros_like(joint[:, 0])
+        masses = _stored(self.probabilities * spread(joint, 0, len(self.probabilities)))
         return empty.ravel().at[self.successors].add(masses, mode="promise_in_bounds").reshape(empty.shape)
 
     def pull(self, values: Array) -> Array:

@@ -1,8 +1,9 @@
+from statistics import NormalDist
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import ndtr
 
 from mfjax.config import Config, count, real
 from mfjax.games.base import FreeStart, MeanField, ramps_and_bumps
@@ -65,8 +66,8 @@ class LinearQuadratic(QuadraticCosts, FreeStart):
 
     def noise(self) -> tuple[Array, Array]:
         """The random displacements [7] and their probabilities [7]."""
-        below = ndtr(jnp.asarray(np.arange(-2.5, 3)))
-        return self.volatility * jnp.sqrt(self.dt) * jnp.arange(-3, 4), jnp.diff(below, prepend=0, append=1)
+        below = [0, *map(NormalDist().cdf, np.arange(-2.5, 3)), 1]
+        return self.volatility * jnp.sqrt(self.dt) * jnp.arange(-3, 4), jnp.asarray(np.diff(below))
 
     def outcomes(
         self, t: Array, population: Array, state: Array, action: Array, field: MeanField

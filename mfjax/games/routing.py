@@ -1,5 +1,3 @@
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +5,7 @@ from jax import Array
 
 from mfjax.config import array, count, pairs, real
 from mfjax.games.base import Game, MeanField, given_or
+from mfjax.numerics import once
 
 Links = tuple[tuple[str, str], ...]
 _BRAESS = (("A", "B"), ("A", "C"), ("B", "C"), ("B", "D"), ("C", "D"))
@@ -84,7 +83,10 @@ class Routing(Game):
         return np.array([row + [-1] * (most - len(row)) for row in leaving])
 
     def legal(self, state: Array) -> Array:
-        return (jnp.asarray(self.exits())[state // self.layout[1]] >= 0).at[0].set(True)
+        return self.legal_table()[:, state]
+
+    def legal_table(self) -> Array:
+        return self._by_state((self.exits().T >= 0) | (np.arange(self.num_actions)[:, None] == 0))
 
     def observe(self, state: Array) -> Array:
         place, wait = jnp.divmod(state, self.layout[1])
@@ -102,17 +104,24 @@ class Routing(Game):
         free_time, slope = given_or(self.free_time, [1, 2, 0.25, 2, 1]), given_or(self.slope, [1, 0, 0, 0, 1])
         time = free_time + slope * load**self.power
         steps = jnp.floor(time / self.dt * (1 + 1e-6))  # A whole number of steps survives rounding.
-        return jnp.pad(jnp.clip(steps - 1, 0, self.horizon).astype(int), (0, len(self.trips) + 1))
+        return once(jnp.pad(jnp.clip(steps - 1, 0, self.horizon), (0, len(self.trips) + 1))).astype(int)
+
+    def _by_state(self, by_place: np.ndarray) -> Array:
+        """[..., places] → [..., S]. Indexed by the state itself, a table needs no gather."""
+        return jnp.asarray(by_place.repeat(self.layout[1], -1))
+
+    def _onward(self) -> np.ndarray:
+        """[P, A, places]: the next state of a vehicle whose wait is over."""
+        exits, (places, slots) = self.exits().T, self.layout
+        finished = np.array([[[end in (goal, None) for end in self.junctions]] for _, goal in self.trips])
+        options = [self._arrived, exits * slots + self.horizon]
+        return np.select([finished, exits >= 0], options, slots * np.arange(places))
 
     def _next(self, population: Array, state: Array, action: Array, field: MeanField) -> Array:
-        (place, wait), slots = jnp.divmod(state, self.layout[1]), self.layout[1]
-        wait = jnp.where(wait == self.horizon, self._waits(field)[place], wait)
-        finishing = jnp.array(
-            [[end in (destination, None) for end in self.junctions] for _, destination in self.trips]
-        )
-        link = jnp.asarray(self.exits())[place, action]
-        options: list[Any] = [place * slots + wait - 1, self._arrived, link * slots + self.horizon]
-        return jnp.select([wait > 0, finishing[population, place], link >= 0], options, place * slots)
+        place, slot = (jnp.asarray(x)[state] for x in np.divmod(np.arange(self.num_states), self.layout[1]))
+        wait = jnp.where(slot == self.horizon, self._waits(field)[place], slot)
+        onward = self._by_state(self._onward())[population, action, state]
+        return jnp.where(wait > 0, state - slot + wait - 1, onward)
 
     @property
     def _arrived(self) -> int:
