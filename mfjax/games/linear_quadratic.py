@@ -62,12 +62,12 @@ class LinearQuadratic(QuadraticCosts, FreeStart):
         return ramps_and_bumps(state, self.size)
 
     def gap(self, state: Array, field: MeanField) -> Array:
-        return jnp.sum(field.mu[0] * jnp.arange(self.size)) - state
+        return jnp.sum(field.mu[0] * np.arange(self.size, dtype=float)) - state
 
     def noise(self) -> tuple[Array, Array]:
         """The random displacements [7] and their probabilities [7]."""
         below = [0, *map(NormalDist().cdf, np.arange(-2.5, 3)), 1]
-        return self.volatility * jnp.sqrt(self.dt) * jnp.arange(-3, 4), jnp.asarray(np.diff(below))
+        return self.volatility * jnp.sqrt(self.dt) * np.arange(-3.0, 4), jnp.asarray(np.diff(below))
 
     def outcomes(
         self, t: Array, population: Array, state: Array, action: Array, field: MeanField

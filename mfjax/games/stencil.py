@@ -26,21 +26,21 @@ class Shifts(struct.PyTreeNode):
     def read(self, array: Array, sign: int) -> list[Array]:
         """For each move, its row of `array` [..., moves or 1, S], read `sign` moves away from each cell."""
         width, cells = self.layout[1], array.shape[-1]
-        rows = np.minimum(np.arange(len(self.moves)), array.shape[-2] - 1)
-        if self.wraps:
-            grids = settle(array).reshape(*array.shape[:-1], *self.layout)
-            rolled = (
-                jnp.roll(grids[..., row, :, :], (-sign * dy, -sign * dx), (-2, -1))
-                for row, (dx, dy) in zip(rows.tolist(), self.moves, strict=True)
-            )
-            return [grid.reshape(*array.shape[:-2], cells) for grid in rolled]
-        offsets = [sign * (dx + width * dy) for dx, dy in self.moves]
-        reach = max(map(abs, offsets))
-        padded = _with_margins(array, reach)
-        return [
-            padded[..., row, reach + by : reach + by + cells]
-            for row, by in zip(rows.tolist(), offsets, strict=True)
-        ]
+        reach = max(abs(dx) + width * (abs(dy) + self.wraps * (dx != 0)) for dx, dy in self.moves)
+        padded = (_with_wrapped_margins if self.wraps else _with_margins)(array, reach)
+
+        def at(row: int, dx: int, dy: int) -> Array:
+            start = reach + dx + width * dy
+            return padded[..., min(row, array.shape[-2] - 1), start : start + cells]
+
+        def shifted(row: int, dx: int, dy: int) -> Array:
+            if not self.wraps or dx == 0:
+                return at(row, dx, dy)
+            # Past the side, the flat index runs on into the next row. `jnp.roll` is three times as slow.
+            dx %= width
+            return jnp.where(jnp.arange(cells) % width + dx < width, at(row, dx, dy), at(row, dx, dy - 1))
+
+        return [shifted(row, sign * dx, sign * dy) for row, (dx, dy) in enumerate(self.moves)]
 
 
 class Stencil(struct.PyTreeNode):
@@ -96,6 +96,11 @@ def _with_margins(array: Array, size: int) -> Array:
     # a pad, with bounds checks in every read.
     margin.flat[:1] = -0.0
     return settle(jnp.concatenate([margin, settle(array), margin], -1))
+
+
+def _with_wrapped_margins(array: Array, size: int) -> Array:
+    """`array`, continued periodically by this many entries at each end of its last axis."""
+    return settle(jnp.pad(settle(array), [(0, 0)] * (array.ndim - 1) + [(size, size)], "wrap"))
 
 
 def _sum(arrays: list[Array]) -> Array:

@@ -49,6 +49,16 @@ class Restless(GAMES["chasing"]):
         return jnp.full(4, 0.25)
 
 
+class Leaping(GAMES["chasing"]):
+    """Slanted moves on an oblong grid, one of them longer than either side."""
+
+    moves = ((0, 0), (2, 1), (-1, 1), (-4, -7), (3, 0))
+    layout = (2, 3)
+
+    def initial_distribution(self):
+        return jnp.full((3, 6), 1 / 6)
+
+
 @pytest.mark.parametrize(
     "game",
     [
@@ -59,6 +69,8 @@ class Restless(GAMES["chasing"]):
         mfjax.make("crowd_2d", size=4, blocked=[(0, 1), (3, 3)]),
         mfjax.make("crowd_avoidance"),
         Restless(size=3),
+        Leaping(),
+        Leaping(torus=True),
     ],
     ids=lambda game: type(game).__name__,
 )
