@@ -22,6 +22,15 @@ def once(array: Array) -> Array:
     return array / jax.lax.stop_gradient(1 + 0 * array)
 
 
+@jax.custom_jvp
+def gradient_once(array: Array) -> Array:
+    """A finite `array`, whose gradient is computed only `once`."""
+    return array
+
+
+gradient_once.defjvps(lambda tangent, _, array: tangent / jax.lax.stop_gradient(1 + 0 * array))
+
+
 def in_row_order(matrix: Array) -> Array:
     """`matrix` as a copy laid out row by row, so that XLA cannot fold a transpose into a product."""
     return settle(matrix.ravel()).reshape(matrix.shape)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from mfjax.compiling import on_cpu
-from mfjax.numerics import once, settle, spread, total
+from mfjax.numerics import gradient_once, once, settle, spread, total
 
 TOLERANCE = 1e-4
 """How far from 1 a sum of probabilities may be."""
@@ -46,7 +46,7 @@ class Sparse(NamedTuple):
 
     def pull(self, values: Array) -> Array:
         ahead = values.ravel().at[self.successors].get(mode="promise_in_bounds")
-        return total(self.probabilities * ahead[..., : values.shape[-1]], 0)
+        return gradient_once(total(self.probabilities * ahead[..., : values.shape[-1]], 0))
 
 
 def _stored(table: Array) -> Array:
