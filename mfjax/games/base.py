@@ -16,6 +16,13 @@ from mfjax.games.kernels import TOLERANCE, Kernel, kernel_of
 from mfjax.games.simulator import Simulator
 from mfjax.memory import require_memory
 
+_TABLE_OF_RULE = {
+    "outcomes": "kernel",
+    "legal": "legal_table",
+    "reward": "reward_table",
+    "terminal_reward": "terminal_table",
+}
+
 
 class MeanField(NamedTuple):
     """The crowd at one time."""
@@ -28,6 +35,14 @@ class MeanField(NamedTuple):
 
 class Game(Simulator):
     """A game on states 0..S−1. Exact flows, Bellman backups and sampling all derive from `outcomes`."""
+
+    def __init_subclass__(cls) -> None:
+        """A parent's faster table states the parent's rule, so a class that changes the rule loses it."""
+        super().__init_subclass__()
+        for rule, table in _TABLE_OF_RULE.items():
+            nearest = next(names for names in map(vars, cls.__mro__) if rule in names or table in names)
+            if table not in nearest:
+                setattr(cls, table, getattr(Game, table))
 
     @property
     @abc.abstractmethod

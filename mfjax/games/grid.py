@@ -109,7 +109,7 @@ class GridGame(Game):
         # Settling spares the compiler from folding grid-sized constants, which is slow.
         passable = settle(jnp.asarray(self.passable()))
         slips = jax.vmap(self.slips, 1, 1)(passable)
-        return Stencil.of(shifts, passable, slips, blocked_is_legal=not isinstance(self, WalledGame))
+        return Stencil.of(shifts, passable, slips, blocked_is_legal=type(self).legal is not WalledGame.legal)
 
 
 @functools.lru_cache(maxsize=4)
@@ -146,8 +146,6 @@ class ClippedGame(GridGame):
 
     noise: float = real(default=0.5, low=0, high=1)
     """The probability of a random step."""
-
-    kernel = Game.kernel
 
     def slips(self, passable: Array) -> Array:
         return self.lazy_slips(self.noise)

@@ -83,7 +83,7 @@ class Routing(Game):
         return np.array([row + [-1] * (most - len(row)) for row in leaving])
 
     def legal(self, state: Array) -> Array:
-        return self.legal_table()[:, state]
+        return Routing.legal_table(self)[:, state]
 
     def legal_table(self) -> Array:
         return self._by_state((self.exits().T >= 0) | (np.arange(self.num_actions)[:, None] == 0))

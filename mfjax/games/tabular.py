@@ -89,13 +89,13 @@ class TabularGame(Game):
         return Dense.of(self._transition(t, field), self.legal_table())
 
     def legal(self, state: Array) -> Array:
-        return self.legal_table()[:, state]
+        return TabularGame.legal_table(self)[:, state]
 
     def reward(self, t: Array, population: Array, state: Array, action: Array, field: MeanField) -> Array:
         return self._reward(t, field)[state, action]
 
     def terminal_reward(self, population: Array, state: Array, field: MeanField) -> Array:
-        return self.terminal_table(field)[0, state]
+        return TabularGame.terminal_table(self, field)[0, state]
 
     def outcomes(
         self, t: Array, population: Array, state: Array, action: Array, field: MeanField

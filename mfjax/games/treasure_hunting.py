@@ -36,9 +36,8 @@ class TreasureHunting(FreeStart):
     num_actions = num_states
 
     def disagreement(self, state: Array, field: MeanField) -> Array:
-        return jnp.maximum(
-            jnp.sum(field.joint**2) - 2 * jnp.sum(field.joint[0] * np.eye(self.size), 1)[state] + 1, 0
-        )
+        diagonal = jnp.sum(field.joint[0] * np.eye(self.size), 1)  # Indexing compiles to a gather.
+        return jnp.maximum(jnp.sum(field.joint**2) - 2 * diagonal[state] + 1, 0)
 
     def outcomes(
         self, t: Array, population: Array, state: Array, action: Array, field: MeanField

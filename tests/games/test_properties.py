@@ -114,6 +114,38 @@ def test_stencil_has_the_generic_derivatives_in_its_noise_and_under_vmap(shared)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-2), *both)
 
 
+class Stuck(GAMES["four_rooms"]):
+    def outcomes(self, t, population, state, action, field):
+        return state[None], jnp.ones(1)
+
+
+class IntoWalls(GAMES["four_rooms"]):
+    def legal(self, state):
+        return jnp.ones(5, bool)
+
+
+class FirstExit(GAMES["routing"]):
+    def legal(self, state):
+        return super().legal(state) & (jnp.arange(2) == 0)
+
+
+@pytest.mark.parametrize("kind", [Stuck, IntoWalls, FirstExit])
+def test_a_rule_that_a_subclass_changes_overrides_the_parents_faster_table(kind):
+    game = kind(horizon=3)
+    states, actions = np.arange(game.num_states), np.arange(game.num_actions)
+    legal = np.asarray(jax.vmap(game.legal)(states))
+    policy = np.broadcast_to(legal / legal.sum(1, keepdims=True), (1, 3, *legal.shape))
+    mu = game.initial_distribution()
+    field = mfjax.MeanField(mu, mu[..., None] * policy[0, 0])
+    outcomes = jax.vmap(lambda x: jax.vmap(lambda a: game.outcomes(0, 0, x, a, field))(actions))
+    successors, probabilities = outcomes(states)
+    arrivals = np.bincount(
+        successors.ravel(), (field.joint[0, ..., None] * probabilities).ravel(), len(states)
+    )
+
+    np.testing.assert_allclose(mfjax.train(mfjax.OMD(game, 0), KEY).flow[0, 1], arrivals, atol=1e-6)
+
+
 def test_tables_over_agents_hold_what_each_agent_looks_up():
     cube, wide = (jax.random.normal(KEY, shape) for shape in [(3, 9, 5), (9, 9, 11)])
 
