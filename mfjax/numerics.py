@@ -18,8 +18,12 @@ def settle(arrays: Any) -> Any:
 
 def once(array: Array) -> Array:
     """A finite `array`, computed only once."""
-    # XLA repeats a cheap step inside each kernel that reads it, but never a division.
-    return array / jax.lax.stop_gradient(1 + 0 * array)
+    return array / _hidden_ones(array)
+
+
+def _hidden_ones(array: Array) -> Array:
+    """Ones to divide by: XLA repeats a cheap step inside each kernel that reads it, but never a division."""
+    return jax.lax.stop_gradient(1 + 0 * array)
 
 
 @jax.custom_jvp
@@ -28,7 +32,7 @@ def gradient_once(array: Array) -> Array:
     return array
 
 
-gradient_once.defjvps(lambda tangent, _, array: tangent / jax.lax.stop_gradient(1 + 0 * array))
+gradient_once.defjvps(lambda tangent, _, array: tangent / _hidden_ones(array))
 
 
 def in_row_order(matrix: Array) -> Array:

@@ -37,7 +37,10 @@ class Game(Simulator):
     """A game on states 0..S−1. Exact flows, Bellman backups and sampling all derive from `outcomes`."""
 
     def __init_subclass__(cls) -> None:
-        """A parent's faster table states the parent's rule, so a class that changes the rule loses it."""
+        """A parent's faster table states the parent's rule, so a class that changes the rule loses it.
+
+        A rule that reads its own table must name the class, as `self`'s table may be derived from the rule.
+        """
         super().__init_subclass__()
         for rule, table in _TABLE_OF_RULE.items():
             nearest = next(names for names in map(vars, cls.__mro__) if rule in names or table in names)

@@ -55,9 +55,6 @@ class Leaping(GAMES["chasing"]):
     moves = ((0, 0), (2, 1), (-1, 1), (-4, -7), (3, 0))
     layout = (2, 3)
 
-    def initial_distribution(self):
-        return jnp.full((3, 6), 1 / 6)
-
 
 @pytest.mark.parametrize(
     "game",
