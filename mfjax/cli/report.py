@@ -31,10 +31,7 @@ def curve(runs: Runs) -> str:
         columns["least slack"] = runs.metrics["slack"][0].min(axis=0)
     shown = np.unique(np.linspace(0, values.shape[1] - 1, _ROWS).round().astype(int))
     rows = [[str(runs.iterations[0, row]), *(f"{x[row]:.4g}" for x in columns.values())] for row in shown]
-    text = f"{runs.objective}\n{_table([runs.unit, *columns], rows)}"
-    if "slack" in runs.metrics:
-        text += f"\n\n{runs.violations.sum()} of {values.size} {runs.unit}s broke the constraint."
-    return text
+    return f"{runs.objective}\n{_table([runs.unit, *columns], rows)}{_safety(runs)}"
 
 
 def ranking(runs: Runs) -> str:
@@ -47,7 +44,15 @@ def ranking(runs: Runs) -> str:
         header.append("violations")
         rows = [[*row, str(count)] for row, count in zip(rows, runs.violations.sum(axis=1), strict=True)]
     best = f"setting {runs.best_index}, {runs.label(runs.best_index)}" if runs.has_best else "none"
-    return f"final {runs.objective}\n{_table(header, rows)}\n\nBest: {best}"
+    return f"final {runs.objective}\n{_table(header, rows)}\n\nBest: {best}{_safety(runs)}"
+
+
+def _safety(runs: Runs) -> str:
+    """A closing paragraph for the solvers that have a constraint."""
+    if "slack" not in runs.metrics:
+        return ""
+    text = f"\n\n{runs.violations.sum()} of {runs.steps.sum()} {runs.unit}s broke the constraint."
+    return f"{text}\nUNSAFE: {runs.violation_report()}" if runs.violations.any() else text
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

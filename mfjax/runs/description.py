@@ -104,6 +104,22 @@ def salvage(description: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         return {name: salvage(part, arrays) for name, part in parts if '"stored"' in json.dumps(part)}
 
 
+def with_defaults(description: Any) -> Any:
+    """`description` with the default of each field that our classes have gained since it was written."""
+    if isinstance(description, list):
+        return [with_defaults(item) for item in description]
+    if not isinstance(description, dict):
+        return description
+    gained = {
+        field.name: describe(field.default, {})
+        for cls in _classes()
+        if cls.__name__ == description.get("class") and dataclasses.is_dataclass(cls)
+        for field in dataclasses.fields(cls)
+        if field.name in set(field_names(cls)) - set(description) and field.default is not dataclasses.MISSING
+    }
+    return {name: with_defaults(part) for name, part in description.items()} | gained
+
+
 def label(description: Any) -> str:
     """A short text for a table or a legend."""
     match description:

@@ -14,6 +14,7 @@ from mfjax.memory import host_bytes, require_memory
 from mfjax.runs.batch import Batch
 from mfjax.runs.description import Arrays, Stored, describe, holds_user_code
 from mfjax.runs.devices import fitted
+from mfjax.runs.named import matching, prefixed, under
 from mfjax.runs.program import Program, Shapes, size_of
 from mfjax.runs.results import Part, Runs, tidy
 from mfjax.runs.settings import axes_of, combinations, configs_of, seed_list
@@ -95,7 +96,7 @@ class Experiment:
 
         self.results = {"steps": np.zeros((len(self.configs), len(self.seeds)), int)}
         for number, group in enumerate(self.groups):
-            self.results |= _prefixed(
+            self.results |= prefixed(
                 number, _blank(group.program.outcome, len(group.settings), len(self.seeds))
             )
         self.queue = [
@@ -113,8 +114,6 @@ class Experiment:
                 for axis in self.axes
             },
             "seeds": self.seeds,
-            "precision": jax.dtypes.canonicalize_dtype(float).name,
-            "generator": jax.config.values["jax_default_prng_impl"],
         }
         code = [group.program.fingerprint() for group in self.groups] if holds_user_code(description) else []
         return description, inputs, code
@@ -145,7 +144,7 @@ class Experiment:
             self.queue.remove(cohort)
         members, seeds = group.members[cohort.runs], group.seeds[cohort.runs]
         self.results["steps"][np.array(group.settings)[members], seeds] = cohort.step
-        for name, array in _prefixed(cohort.group, batch.outcome(cohort.metrics)).items():
+        for name, array in prefixed(cohort.group, batch.outcome(cohort.metrics)).items():
             self.results[name][members, seeds] = array[:, None]
 
     def table(self, cohort: Cohort, start: int) -> Arrays:
@@ -175,18 +174,18 @@ class Experiment:
         arrays: Arrays = {}
         for number, cohort in enumerate(cohort for cohort in self.queue if cohort.step):
             place = {"group": np.array([cohort.group]), "runs": cohort.runs, "step": np.array([cohort.step])}
-            own = place | _prefixed("metrics", cohort.metrics) | _prefixed("state", cohort.state)
-            arrays |= _prefixed(f"cohort/{number}", own)
+            own = place | prefixed("metrics", cohort.metrics) | prefixed("state", cohort.state)
+            arrays |= prefixed(f"cohort/{number}", own)
         return arrays
 
     def restore(self, arrays: Arrays) -> None:
         """Continue from saved `results` and `states`."""
-        self.results = _matching(arrays, self.results)
+        self.results = matching(arrays, self.results)
         started: list[Cohort] = []
-        while own := _under(f"cohort/{len(started)}", arrays):
+        while own := under(f"cohort/{len(started)}", arrays):
             program = self.groups[own["group"].item()].program
-            metrics = _matching(_under("metrics", own), program.metrics, leading=1)
-            state = _matching(_under("state", own), program.state, leading=1)
+            metrics = matching(under("metrics", own), program.metrics, leading=1)
+            state = matching(under("state", own), program.state, leading=1)
             started.append(Cohort(own["group"].item(), own["runs"], own["step"].item(), metrics, state))
         self.queue = []
         for number, group in enumerate(self.groups):
@@ -202,7 +201,7 @@ class Experiment:
         """For each group, its outcome with `leaf(name)` for each array of `results`."""
         programs = enumerate(group.program for group in self.groups)
         return [
-            each.outcome_structure.unflatten(map(leaf, _prefixed(i, each.outcome))) for i, each in programs
+            each.outcome_structure.unflatten(map(leaf, prefixed(i, each.outcome))) for i, each in programs
         ]
 
 
@@ -211,22 +210,3 @@ def _blank(shapes: Shapes, *leading: int) -> Arrays:
         name: np.full((*leading, *like.shape), np.nan if like.dtype.kind == "f" else 0, like.dtype)
         for name, like in shapes.items()
     }
-
-
-def _prefixed(prefix: int | str, named: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"{prefix}/{name}": value for name, value in named.items()}
-
-
-def _under(prefix: str, arrays: Arrays) -> Arrays:
-    return {name[len(prefix) + 1 :]: array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
-
-
-def _matching(saved: Arrays, expected: Mapping[str, Any], leading: int = 0) -> Arrays:
-    """The `expected` arrays among `saved`, writable. Saved keys have one more axis."""
-    for name, like in expected.items():
-        if name not in saved or saved[name].shape[leading:][: like.ndim] != like.shape:
-            raise ValueError(
-                f"the saved runs have no {name} of shape {like.shape}, so another version wrote them: "
-                "`load` reads them, but only that version can continue them"
-            )
-    return {name: np.require(saved[name], requirements="W") for name in expected}

@@ -16,6 +16,7 @@ from jax.extend import core
 from mfjax.games import Game
 from mfjax.meanfield.policies import Policy, tabulate
 from mfjax.runs.description import plain
+from mfjax.runs.named import by_name
 from mfjax.solvers.base import Metrics, Solver
 
 Shapes = dict[str, jax.ShapeDtypeStruct]
@@ -32,7 +33,7 @@ class Program:
         metrics = _shapes(step.out_info[1], self.num_steps)
         finish = _finish.trace(config, state, metrics)
         self.begin, self.step, self.finish = begin.jaxpr, step.jaxpr, finish.jaxpr
-        self.state, self.metrics, self.outcome = map(_by_name, (state, metrics, finish.out_info))
+        self.state, self.metrics, self.outcome = map(by_name, (state, metrics, _shapes(finish.out_info)))
         self.outcome_structure: Any = jax.tree.structure(finish.out_info)
 
     @property
@@ -62,16 +63,20 @@ class Program:
         return any(eqn.primitive in routines for piece in pieces for eqn in _equations(piece))
 
     def fingerprint(self) -> str:
-        """A digest of the computation, which changes with users' functions and the values that they read."""
-        digest = hashlib.sha256()
-        for piece in (self.begin, self.step, self.finish):
-            digest.update(re.sub(r"0x[0-9a-f]+", "", str(piece)).encode())
-            inputs = (value for eqn in _equations(piece) for value in eqn.invars)
-            constants = [value.val for value in inputs if isinstance(value, core.Literal)]
-            constants += [constant for jaxpr in _nested(piece) for constant in getattr(jaxpr, "consts", ())]
-            for constant in constants:
-                digest.update(np.asarray(plain(constant)).tobytes())
-        return digest.hexdigest()[:32]
+        return fingerprint(self.begin, self.step, self.finish)
+
+
+def fingerprint(*pieces: Any) -> str:
+    """A digest of jaxprs, which changes with users' functions and the values that they read."""
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(re.sub(r"0x[0-9a-f]+", "", str(piece)).encode())
+        inputs = (value for eqn in _equations(piece) for value in eqn.invars)
+        constants = [value.val for value in inputs if isinstance(value, core.Literal)]
+        constants += [constant for jaxpr in _nested(piece) for constant in getattr(jaxpr, "consts", ())]
+        for constant in constants:
+            digest.update(np.asarray(plain(constant)).tobytes())
+    return digest.hexdigest()[:32]
 
 
 def size_of(shapes: Any) -> int:
@@ -118,11 +123,6 @@ def scene_of(game: Any) -> dict[str, Any]:
 
 def _shapes(tree: Any, *leading: int) -> Any:
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((*leading, *leaf.shape), leaf.dtype), tree)
-
-
-def _by_name(tree: Any) -> Shapes:
-    leaves = jax.tree.leaves_with_path(_shapes(tree))
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
 
 
 def _nested(jaxpr: Any) -> Iterator[Any]:

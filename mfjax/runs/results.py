@@ -145,8 +145,9 @@ class Runs:
 
     @functools.cached_property
     def violations(self) -> np.ndarray:
-        """[settings, seeds]: how many rows have negative slack, so that the constraint was broken."""
-        return (self._rows.get("slack", np.zeros(self._reached.shape)) < 0).sum(axis=2)
+        """[settings, seeds]: how many rows broke the constraint, with a slack that is negative or NaN."""
+        kept = self._rows.get("slack", np.zeros(self._reached.shape)) >= 0
+        return (self._reached & ~kept).sum(axis=2)
 
     @property
     def has_best(self) -> bool:
@@ -176,12 +177,17 @@ class Runs:
 
     def failure_report(self) -> str:
         """The first few `failures` in words."""
-        named = [
-            ", ".join(filter(None, [self.label(setting), f"seed {seed} at iteration {iteration}"]))
-            for setting, seed, iteration in self.failures[:5]
+        runs = [(setting, f"seed {seed} at iteration {at}") for setting, seed, at in self.failures]
+        return self._report("went non-finite", runs)
+
+    def violation_report(self) -> str:
+        """The first few runs with `violations`, in words."""
+        runs = [
+            (setting, f"seed {self.seeds[seed]} in {count} of {self.steps[setting, seed]} {self.unit}s")
+            for (setting, seed), count in np.ndenumerate(self.violations)
+            if count
         ]
-        more = ["..."] * (len(self.failures) > 5)
-        return f"{len(self.failures)} of {self.steps.size} runs went non-finite: {'; '.join(named + more)}"
+        return self._report("broke the constraint", runs)
 
     def columns(self) -> Arrays:
         """The columns of `to_dataframe`."""
@@ -198,7 +204,15 @@ class Runs:
 
     def __repr__(self) -> str:
         counts = f"{self.finished.sum()} finished, {len(self.failures)} non-finite"
+        if "slack" in self._rows:
+            counts += f", {np.count_nonzero(self.violations)} broke the constraint"
         return f"Runs({len(self.settings)} settings × {len(self.seeds)} seeds, {counts})"
+
+    def _report(self, event: str, runs: list[tuple[int, str]]) -> str:
+        """Each of `runs` is a setting and a few words on one of its seeds."""
+        named = [", ".join(filter(None, [self.label(setting), words])) for setting, words in runs[:5]]
+        more = ["..."] * (len(runs) > 5)
+        return f"{len(runs)} of {self.steps.size} runs {event}: {'; '.join(named + more)}"
 
     @functools.cached_property
     def _by_setting(self) -> list[dict[str, Any]]:

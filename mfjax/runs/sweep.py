@@ -57,15 +57,27 @@ def sweep(
     store = None if directory is None else Directory(directory)
     with pace.signals_deferred(), contextlib.ExitStack() as held:
         if store:
-            by_leader(lambda: held.enter_context(store.claimed(experiment)))
-            if saved := by_leader(store.restore):
-                experiment.restore(saved)
+            by_leader(lambda: held.enter_context(store.claimed(*experiment.identity())))
+            _resume(experiment, store)
         with progress_bar(*experiment.work, progress) as bar:
             _Driver(experiment, store, pace, bar, callback, runs_per_device).run()
     runs = experiment.runs()
     if runs.failures and is_leader():
         warnings.warn(runs.failure_report(), RuntimeWarning, stacklevel=2)
+    if runs.violations.any() and is_leader():
+        warnings.warn(runs.violation_report(), RuntimeWarning, stacklevel=2)
     return runs
+
+
+def _resume(experiment: Experiment, store: Directory) -> None:
+    if saved := by_leader(store.restore):
+        try:
+            experiment.restore(saved)
+        except ValueError as error:
+            raise ValueError(
+                f"{store.path} cannot be continued, as {error}. It is left as it was, and `load` reads it: "
+                "finish it with the version in its config.json, or choose another directory"
+            ) from error
 
 
 @dataclasses.dataclass

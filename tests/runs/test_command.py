@@ -86,6 +86,19 @@ def test_from_a_file_of_trips_to_pictures(command, tmp_path, quick_compilation):
     assert not np.allclose(after.get_array(), 1 / 16)
 
 
+@pytest.mark.parametrize("line", ["train safeucrl swarm", "sweep safeucrl swarm --agents 1 2"])
+def test_a_violation_is_said_plainly(command, monkeypatch, line):
+    runs = mfjax.load(Path(__file__).with_name("format_1_safe") / "ucrl")
+    runs.parts[0].outcome["metrics"]["slack"][..., 1:3] = -1
+    monkeypatch.setattr(training, "sweep", lambda *_, **__: runs)
+    assert "UNSAFE: 1 of 1 runs broke the constraint: seed 0 in 2 of 4 episodes" in command(line)
+
+
+def test_the_fleet_is_a_flag(parsed):
+    config, grid = parsed("sweep safeucrl swarm --game.cells 10 --min-entropy 0.8 --fleet 300 3000")
+    assert (config.fleet, grid) == (300, {"fleet": [300, 3000]})
+
+
 def test_flags_reach_the_config(parsed):
     config, grid = parsed("train dmomd chasing --published --alpha 0.5 --network.widths 8 4 --game.torus")
     assert (config.alpha, config.network.widths, config.game.torus, grid) == (0.5, (8, 4), True, {})

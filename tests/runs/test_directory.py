@@ -15,10 +15,11 @@ import pytest
 
 import mfjax
 from mfjax.catalog import GAMES
-from mfjax.runs.description import describe, rebuild
+from mfjax.runs.description import describe, rebuild, with_defaults
 
 CONFIG = mfjax.OMD(mfjax.make("four_rooms", size=7, horizon=20), iterations=6)
 GRID = {"learning_rate": [0.1, 0.2]}
+RELEASED = Path(__file__).with_name("format_1_safe")
 # After one array fails, Orbax closes its event loop while others are still under way.
 ORBAX_GIVES_UP = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
@@ -254,3 +255,38 @@ def test_a_directory_of_format_1_opens_whole():
     assert mfjax.exploitability(game, result.policy) == pytest.approx(runs.final[1, 1], rel=1e-4)
     np.testing.assert_allclose(mfjax.flow(game, result.policy), result.flow, atol=1e-6)
     assert runs.network is not None
+
+
+@pytest.mark.parametrize(("name", "solver"), [("planner", mfjax.SafePlanner), ("ucrl", mfjax.SafeUCRL)])
+def test_a_safe_run_of_the_first_release_opens_whole(name, solver, quick_compilation):
+    """Version 0.1.0 wrote these files, and they are never regenerated."""
+    runs = mfjax.load(RELEASED / name)
+    config, result = runs.configs[0], runs.result()
+    assert type(config) is solver
+    rows = np.genfromtxt(RELEASED / name / "metrics.csv", delimiter=",", names=True)
+    np.testing.assert_allclose(result.metrics["reward"], rows["reward"], rtol=1e-6)
+    replay = jax.jit(lambda policy: mfjax.control.propagate(config.game, config.controller(policy)))
+    rollout = replay(result.policy)
+    assert np.abs(result.actions).max() > 0.01
+    np.testing.assert_allclose(rollout.actions, result.actions, atol=1e-5)
+    np.testing.assert_allclose(rollout.flow, result.flow[0], atol=1e-5)
+
+
+def test_an_unfinished_safe_run_of_the_first_release_is_refused_and_kept(tmp_path, contents):
+    directory = shutil.copytree(RELEASED / "unfinished", tmp_path / "copy")
+    before, config = contents(directory), mfjax.load(directory).configs[0]
+    with pytest.raises(ValueError, match=r"fleet is None there and 50 here.*mfjax is 0\.1\.0 there"):
+        mfjax.sweep(config.replace(fleet=50), directory=directory)
+    with (
+        pytest.warns(UserWarning, match="begun with other packages"),
+        pytest.raises(ValueError, match="cannot be continued, as another version wrote it"),
+    ):
+        mfjax.sweep(config, directory=directory)
+    assert contents(directory).items() >= before.items()
+
+
+def test_a_field_that_an_old_description_lacks_has_its_default():
+    new = describe({"values": [CONFIG]}, {})
+    old = json.loads(json.dumps(new))
+    del old["dict"]["values"][0]["game"]["aversion"]
+    assert with_defaults(old) == new

@@ -147,9 +147,24 @@ def test_a_setting_that_broke_its_constraint_does_not_win():
             state, metrics = super().step(state, index)
             return state, metrics | {"slack": jnp.where(index == 2, self.scale - 1.5, 1)}
 
-    runs = mfjax.sweep(Reckless(), 2, {"scale": [1, 3, 2]})
+    with pytest.warns(RuntimeWarning, match="2 of 6 runs broke the constraint: scale=1, seed 0 in 1 of 6"):
+        runs = mfjax.sweep(Reckless(), 2, {"scale": [1, 3, 2]})
+    assert "2 broke the constraint" in repr(runs)
     assert runs.violations.tolist() == [[1, 1], [0, 0], [0, 0]]
     assert runs.best == {"scale": 2}
+
+
+def test_a_slack_of_nan_is_a_violation_only_in_a_row_that_was_reached(tmp_path):
+    class Blind(Walk):
+        def step(self, state, index):
+            state, metrics = super().step(state, index)
+            return state, metrics | {"slack": jnp.where(index == 0, jnp.nan, 1)}
+
+    with pytest.raises(ZeroDivisionError):
+        mfjax.sweep(Blind(), directory=tmp_path, callback=lambda _: 1 / 0)
+    runs = mfjax.load(tmp_path)
+    assert not runs.finished.any()
+    assert runs.violations.tolist() == [[1]]
 
 
 def test_a_solver_that_ignores_its_key_runs_once_for_all_seeds():
