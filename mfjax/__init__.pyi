@@ -28,6 +28,7 @@ from .meanfield.policies import Policy as Policy
 from .meanfield.policies import tabulate as tabulate
 from .meanfield.policies import uniform_policy as uniform_policy
 from .runs import Runs as Runs
+from .runs import SafeLearner as SafeLearner
 from .runs import load as load
 from .runs import sweep as sweep
 from .runs.train import train as train
