@@ -5,7 +5,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from mfjax.config import Config, array, is_traced, real, static
@@ -68,7 +70,7 @@ class _Function(Constraint):
     h: Callable[[Array], Array] = static()
 
     def __call__(self, mu: Array) -> Array:
-        return jnp.asarray(self.h(mu), float)
+        return jnp.asarray(self.h(mu))
 
 
 class _AllOf(Constraint):
@@ -93,3 +95,34 @@ def as_constraint(given: Callable | Sequence[Callable]) -> Constraint:
     raise ValueError(
         f"constraint must be a function h(mu) such as MinEntropy(0.9), a list of them or None, got {given!r}"
     )
+
+
+def require_graded(constraint: Constraint, cells: int) -> None:
+    """Refuse an h that only says yes or no. It gives no warning of a violation, and 0 would count as kept."""
+    for part in constraint.parts if isinstance(constraint, _AllOf) else (constraint,):
+        if isinstance(part, _AllOf):
+            require_graded(part, cells)
+        elif not isinstance(part, MinEntropy | _DistrictShare) and _is_flat(part, cells):
+            raise ValueError(
+                "constraint must return how far the limit is, a real number that is negative beyond it, and "
+                "not a truth value or a count: write `0.1 - mu.max()` for `mu.max() <= 0.1`"
+            )
+
+
+def _is_flat(h: Constraint, cells: int) -> bool:
+    """Whether an entry of h has no slope on any sample of distributions, from even to concentrated."""
+    logits = np.random.default_rng(0).normal(size=(24, cells)) * np.geomspace(0.01, 30, 24)[:, None]
+    directions = np.random.default_rng(1).normal(size=logits.shape)
+
+    def value_and_slope(logit: Array, direction: Array) -> tuple[Array, Array]:
+        return jax.jvp(lambda x: h(jax.nn.softmax(x)).ravel().astype(float), (logit,), (direction,))
+
+    if not jnp.issubdtype(jax.eval_shape(h, logits[0]).dtype, jnp.floating):
+        return True
+    with jax.ensure_compile_time_eval():
+        values, slopes = jax.jit(jax.vmap(value_and_slope))(logits, directions)
+    if is_traced(values):  # A plain function may close over a traced level.
+        return False
+    values, flat = np.asarray(values), ~np.asarray(slopes).any(axis=0)
+    # A constant entry, as for a cell that a mask leaves out, is harmless beside others.
+    return bool(flat.all() or (flat & (np.ptp(values, axis=0) > 0)).any())

@@ -1,6 +1,7 @@
 """What a continuous-state environment states, and one made from a user's functions."""
 
 import abc
+import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,9 @@ from jax.typing import ArrayLike
 
 from mfjax.config import Config, array, count, is_traced, real, static
 from mfjax.control.grid import Grid
+
+EMPTY = 1e-12
+"""A rule reads every cell as holding at least this much, so that √μ and log μ have finite slopes."""
 
 
 class Environment(Config, abc.ABC):
@@ -45,11 +49,25 @@ class Environment(Config, abc.ABC):
 
         @property
         def drift(self) -> Any:
-            """(s [D], μ [S], a [A]) ↦ the mean displacement of one agent [D]."""
+            """(s [D], μ [S], a [A]) or (t, s, μ, a) ↦ one agent's mean displacement [D]. None if unknown."""
 
     @abc.abstractmethod
     def population_reward(self, t: Array, mu: Array, actions: Array) -> Array:
         """r_t, for `mu` [S] before `carry` and `actions` [S, A]."""
+
+    def population_terminal_reward(self, mu: Array) -> ArrayLike:
+        """r_T, for the last distribution `mu` [S]."""
+        return 0.0
+
+    def rewards(self, flow: Array, actions: Array) -> Array:
+        """[T], for `flow` [T + 1, S] and `actions` [T, S, A]. The last one includes the terminal reward."""
+        flow = jnp.maximum(flow, EMPTY)
+        # Each agent's reward may read all of μ, so on a large grid the steps take turns.
+        together = self.horizon if self.horizon * self.grid.cells**2 < 10**8 else None
+        steps = jnp.arange(self.horizon), flow[:-1], actions
+        reward = jax.checkpoint(lambda step: self.population_reward(*step), prevent_cse=False)
+        paid = jax.lax.map(reward, steps, batch_size=together)
+        return paid.at[-1].add(self.population_terminal_reward(flow[-1]))
 
     @property
     def step_noise(self) -> ArrayLike:
@@ -74,9 +92,16 @@ class Environment(Config, abc.ABC):
         """[N]: a sample of `carry` for agents in `cells` [N]."""
         return cells
 
-    def displacements(self, mu: Array, actions: Array) -> Array:
-        """[S, D]: the true drift at every centre, for `actions` [S, A]."""
-        return jax.vmap(self.drift, (0, None, 0))(jnp.asarray(self.grid.centres), mu, actions)
+    def displacements(self, t: Array, mu: Array, actions: Array, positions: Array | None = None) -> Array:
+        """[N, D]: the true drift for `actions` [N, A] at `positions` [N, D], by default the centres."""
+        self.require(
+            self.drift is not None,
+            "drift is None, so nothing can be simulated; state a drift, or steer the system with SafeLearner",
+        )
+        when = (t,) if _reads_time(self.drift) else ()
+        mu = jnp.maximum(mu, EMPTY)
+        positions = jnp.asarray(self.grid.centres) if positions is None else positions
+        return jax.vmap(lambda s, a: self.drift(*when, s, mu, a))(positions, actions)
 
     def validate(self) -> None:
         if self.initial is None or is_traced(self.initial):
@@ -93,11 +118,12 @@ class CustomEnvironment(Environment):
     """An environment from a drift, a noise level and a reward, each stated for one agent.
 
     `drift(s, mu, a)` returns the mean displacement [D] in one step, and `reward(t, s, mu, a)` a number, for
-    `s` [D], `mu` [S] and `a` [A]. The share of agents in the same cell is `mu[grid.cell(s)]`.
+    `s` [D], `mu` [S] and `a` [A]. The share of agents in the same cell is `mu[grid.cell(s)]`. A drift that
+    changes with time is `drift(t, s, mu, a)`, and one that nobody knows is None.
     """
 
     grid: Grid = static()
-    drift: Callable[[Array, Array, Array], Array] = static()
+    drift: Callable[..., Array] | None = static()
     reward: Callable[[Array, Array, Array, Array], Array] = static()
     noise: float = real(above=0)
     """The deviation of one step's noise on each axis."""
@@ -105,9 +131,17 @@ class CustomEnvironment(Environment):
     action_limit: Any = array(default=1.0)
     """[A], or one number for an action with one component an axis."""
     initial: Any = array(default=None)
+    terminal_reward: Callable[[Array, Array], Array] | None = static(default=None)
+    """(s, mu) ↦ what an agent earns after the last step."""
 
     def population_reward(self, t: Array, mu: Array, actions: Array) -> Array:
         rewards = jax.vmap(self.reward, (None, 0, None, 0))(t, jnp.asarray(self.grid.centres), mu, actions)
+        return jnp.sum(mu * rewards.reshape(mu.shape))
+
+    def population_terminal_reward(self, mu: Array) -> ArrayLike:
+        if self.terminal_reward is None:
+            return 0.0
+        rewards = jax.vmap(self.terminal_reward, (0, None))(jnp.asarray(self.grid.centres), mu)
         return jnp.sum(mu * rewards.reshape(mu.shape))
 
     def validate(self) -> None:
@@ -124,6 +158,20 @@ class CustomEnvironment(Environment):
         s, mu, a = (
             jax.ShapeDtypeStruct((n,), jnp.result_type(float)) for n in (axes, self.grid.cells, len(limit))
         )
-        drift, reward = jax.eval_shape(self.drift, s, mu, a), jax.eval_shape(self.reward, 0, s, mu, a)
-        self.require(drift.shape == (axes,), f"drift(s, mu, a) must return [{axes}], got {drift.shape}")
+        if self.drift is not None:
+            shape = jax.eval_shape(self.drift, *(0,) * _reads_time(self.drift), s, mu, a).shape
+            self.require(shape == (axes,), f"drift(s, mu, a) must return [{axes}], got {shape}")
+        reward = jax.eval_shape(self.reward, 0, s, mu, a)
         self.require(reward.size == 1, f"reward(t, s, mu, a) must return one number, got {reward.shape}")
+        if self.terminal_reward is not None:
+            last = jax.eval_shape(self.terminal_reward, s, mu)
+            self.require(last.size == 1, f"terminal_reward(s, mu) must return one number, got {last.shape}")
+
+
+def _reads_time(drift: Callable[..., Array]) -> bool:
+    """Whether `drift` is a function of (t, s, mu, a) and not of (s, mu, a)."""
+    parameters = inspect.signature(drift).parameters.values()
+    needed = [p.name for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
+    if len(needed) > 4 or (len(needed) == 4 and {"t", "time"} & set(needed[1:])):
+        raise ValueError(f"drift must take (s, mu, a) or (t, s, mu, a), got ({', '.join(needed)})")
+    return len(needed) == 4

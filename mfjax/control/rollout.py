@@ -1,4 +1,4 @@
-"""Run a policy: on the whole distribution, and on sampled agents that follow the same law."""
+"""Run a policy: on the whole distribution, on a finite fleet, and on sampled agents. All follow one law."""
 
 from collections.abc import Callable
 
@@ -9,11 +9,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mfjax.control.environment import Environment
+from mfjax.numerics import once
 
 Controller = Callable[[Array, Array], Array]
 """(t, μ [S]) ↦ the action in every cell [S, A]."""
-Dynamics = Callable[[Array, Array], Array]
-"""(μ [S], controls [S, ·]) ↦ the mean displacement from every centre [S, D]."""
+Dynamics = Callable[[Array, Array, Array], Array]
+"""(t, μ [S], controls [S, ·]) ↦ the mean displacement from every centre [S, D]."""
+
+_LARGEST_FLEET = 10**7
 
 
 class Rollout(struct.PyTreeNode):
@@ -24,7 +27,7 @@ class Rollout(struct.PyTreeNode):
     actions: Array
     """[T, S, A]."""
     rewards: Array
-    """[T]."""
+    """[T]. The last one includes the terminal reward."""
 
 
 class Transitions(struct.PyTreeNode):
@@ -38,24 +41,56 @@ class Transitions(struct.PyTreeNode):
     """[T, N, D]: where it landed. On a torus this is not wrapped; `grid.cell` wraps it."""
 
 
-def propagate(game: Environment, controller: Controller, dynamics: Dynamics | None = None) -> Rollout:
+def propagate(
+    game: Environment, controller: Controller, dynamics: Dynamics | None = None, start: Array | None = None
+) -> Rollout:
     """μ_{t+1} = U(μ_t, π_t, f), differentiably. f is the true drift unless `dynamics` is given.
 
     Columns that the controller returns beyond the action, such as a hallucinated η, go to `dynamics` alone.
+    `start` [S] replaces the environment's μ_0.
     """
     dynamics = dynamics or game.displacements
 
     def step(mu: Array, t: Array) -> tuple[Array, tuple[Array, ...]]:
         seen = game.carry(t, mu)
         controls = controller(t, seen)
-        actions = controls[:, : len(game.action_limit)]
-        moved = game.grid.spread(seen, game.grid.centres + dynamics(seen, controls), game.step_noise)
-        return moved, (moved, seen, actions, game.population_reward(t, mu, actions))
+        moved = game.grid.spread(seen, once(game.grid.centres + dynamics(t, seen, controls)), game.step_noise)
+        return moved, (moved, seen, controls[:, : len(game.action_limit)])
 
-    start = game.start()
+    start = game.start() if start is None else start
     step = jax.checkpoint(step, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
-    _, (flow, *rest) = jax.lax.scan(step, start, jnp.arange(game.horizon))
-    return Rollout(jnp.concatenate([start[None], flow]), *rest)
+    _, steps = jax.lax.scan(step, start, jnp.arange(game.horizon))
+    return _rollout(game, start, *steps)
+
+
+def run_fleet(game: Environment, controller: Controller, key: Array, size: int) -> Rollout:
+    """As `propagate`, for `size` agents drawn from μ_0. μ_t is the share of them in each cell."""
+    if size > _LARGEST_FLEET:
+        raise ValueError(f"a simulated fleet has at most {_LARGEST_FLEET:,} agents, got {size:,}")
+    grid = game.grid
+
+    def shares(cells: Array) -> Array:
+        return jnp.bincount(cells, length=grid.cells) / size
+
+    def step(cells: Array, inputs: tuple[Array, Array]) -> tuple[Array, tuple[Array, ...]]:
+        t, (carry_key, noise_key) = inputs
+        cells = game.carry_agents(carry_key, t, shares(cells), cells)
+        seen = shares(cells)
+        actions = controller(t, seen)
+        targets = grid.centres + game.displacements(t, seen, actions)
+        cells = grid.cell(grid.land(noise_key, targets[cells], game.step_noise))
+        # A cell's index cannot be NaN, so a drift that is would otherwise go unnoticed.
+        return cells, (shares(cells) + 0 * targets.sum(), seen, actions)
+
+    start_key, key = jax.random.split(key)
+    cells = jax.random.choice(start_key, grid.cells, (size,), p=game.start()).astype(int)
+    _, steps = jax.lax.scan(step, cells, (jnp.arange(game.horizon), jax.random.split(key, (game.horizon, 2))))
+    return _rollout(game, shares(cells), *steps)
+
+
+def _rollout(game: Environment, start: Array, moved: Array, seen: Array, actions: Array) -> Rollout:
+    flow = jnp.concatenate([start[None], moved])
+    return Rollout(flow, seen, actions, game.rewards(flow, actions))
 
 
 def sample_agents(
@@ -75,7 +110,7 @@ def sample_agents(
         probes = probing * limit * jax.random.normal(probe_key, (agents, len(limit)))
         actions = jnp.clip(table[cells] + probes, -limit, limit)
         positions = jnp.asarray(grid.centres)[cells]
-        targets = positions + jax.vmap(game.drift, (0, None, 0))(positions, seen, actions)
+        targets = positions + game.displacements(t, seen, actions, positions)
         landings = grid.land(noise_key, targets, game.step_noise)
         return grid.cell(landings), Transitions(cells, actions, landings)
 

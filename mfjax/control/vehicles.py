@@ -10,11 +10,8 @@ from jax.scipy.special import xlogy
 
 from mfjax.config import array, count, real
 from mfjax.control.demand import Demand, synthetic_city
-from mfjax.control.environment import Environment
+from mfjax.control.environment import EMPTY, Environment
 from mfjax.control.grid import Grid
-
-_EMPTY = 1e-12
-"""A cell counts as holding at least this much, so that the reward is finite and the same in any precision."""
 
 
 class Vehicles(Environment):
@@ -65,7 +62,7 @@ class Vehicles(Environment):
 
     def population_reward(self, t: Array, mu: Array, actions: Array) -> Array:
         nu = self.demand.pickups_in(self._period(t))
-        return jnp.sum(nu * jnp.log(jnp.maximum(mu, _EMPTY)) - xlogy(nu, nu))
+        return jnp.sum(nu * jnp.log(jnp.maximum(mu, EMPTY)) - xlogy(nu, nu))
 
     def carry(self, t: Array, mu: Array) -> Array:
         occupied = self._occupied(t, mu)

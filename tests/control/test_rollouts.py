@@ -20,7 +20,8 @@ from mfjax.control import (
     synthetic_city,
 )
 from mfjax.control.constraints import entropy
-from mfjax.solvers.safe.ucrl import accumulated_uncertainty
+from mfjax.control.rollout import run_fleet
+from mfjax.solvers.safe.outlook import accumulated_uncertainty
 
 AUTHORS = json.loads(Path(__file__).with_name("authors_rollouts.json").read_text())
 ANGLE = 2 * np.pi * Swarm().grid.centres
@@ -65,7 +66,7 @@ def test_hallucinated_swarm_and_its_uncertainty_match_the_authors(float64):
     rollout = play(
         Swarm(),
         np.hstack([actions, np.sin(ANGLE)]),
-        lambda mu, controls: members.mean(axis=0) + deviation * controls[:, 1:],
+        lambda t, mu, controls: members.mean(axis=0) + deviation * controls[:, 1:],
     )
     assert_matches(
         "swarm_hallucinated",
@@ -166,6 +167,33 @@ def test_sampled_agents_follow_the_propagated_distribution(game):
         assert tails.min() * tails.size > 1e-3
 
 
+def test_a_finite_fleet_has_the_mean_and_the_spread_of_independent_agents():
+    game = Swarm(cells=8, horizon=6, noise=0.1, initial=np.arange(1, 9) / 36)
+    table = 3 * jnp.cos(2 * np.pi * game.grid.centres)
+    keys = jax.random.split(jax.random.key(0), 400)
+    flows = jax.jit(jax.vmap(lambda key: run_fleet(game, lambda t, mu: table, key, 500).flow[-1]))(keys)
+    mu = play(game, table).flow[-1]
+    np.testing.assert_allclose(flows.mean(axis=0), mu, atol=0.004)
+    np.testing.assert_allclose(flows.std(axis=0), np.sqrt(mu * (1 - mu) / 500), rtol=0.15, atol=2e-4)
+
+
+def test_a_drift_reads_the_time_and_the_last_distribution_earns_the_terminal_reward():
+    game = CustomEnvironment(
+        Grid(10),
+        drift=lambda t, s, mu, a: a + 0.1 * t,
+        reward=lambda t, s, mu, a: s,
+        noise=0.001,
+        horizon=3,
+        initial=np.eye(10)[2],
+        terminal_reward=lambda s, mu: 10 * s,
+    )
+    rollout = play(game, 0.0)
+    np.testing.assert_allclose(rollout.flow, np.eye(10)[[2, 2, 3, 5]], atol=1e-6)
+    np.testing.assert_allclose(rollout.rewards, [0.25, 0.25, 0.35 + 5.5], rtol=1e-5)
+    moves = sample_agents(game, rollout, jax.random.key(0), agents=1)
+    np.testing.assert_allclose(moves.landings.ravel(), [0.25, 0.35, 0.55], atol=0.005)
+
+
 def test_a_vehicle_with_nowhere_to_go_stays_and_periods_follow_the_clock():
     trips = np.zeros((2, 4, 4))
     trips[0, 0, 3] = trips[1, 1, 2] = 1
@@ -196,6 +224,10 @@ def test_noise_can_be_vmapped_across_both_kernels():
         (lambda: Demand.from_matrix(np.zeros(4), np.eye(4)), "all zero"),
         (lambda: herding().replace(drift=lambda s, mu, a: a[0]), r"must return \[2\]"),
         (lambda: herding().replace(reward=lambda t, s, mu, a: s), "one number"),
+        (lambda: herding().replace(terminal_reward=lambda s, mu: s), "terminal_reward.*one number"),
+        (lambda: herding().replace(drift=lambda s, mu, a, t: a), r"or \(t, s, mu, a\)"),
+        (lambda: play(herding().replace(drift=None), 0.0), "drift is None"),
+        (lambda: run_fleet(herding(), None, jax.random.key(0), 10**9), "at most"),
         (lambda: herding().replace(action_limit=-1), "positive"),
         (lambda: Grid(10, dimensions=3), "1 or 2"),
     ],
