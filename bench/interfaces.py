@@ -16,7 +16,7 @@ import tyro
 
 import mfjax
 from bench import floors
-from bench.safe_speed import gradient_step
+from bench.safe_speed import forecaster_of, gradient_step
 from bench.timing import OUT, Row, cold_and_warm, isolated, report, timed, with_peak
 from bench.workloads import Workload
 from mfjax.catalog import SOLVERS
@@ -31,7 +31,12 @@ def _floor(work: Workload, config: Any, key: jax.Array) -> float:
     state = jax.eval_shape(config.init, key)
     if work.is_safe:
         updates = config.updates * getattr(config, "rounds", 1)
-        operations = updates * floors.product_operations(gradient_step, config, state, state.search, 0.0)
+
+        def step(state: Any) -> Any:
+            return gradient_step(config, forecaster_of(config, state), state.search, 0.0)
+
+        once = floors.product_operations(lambda state: [forecaster_of(config, state)][:0], state)
+        operations = once + updates * (floors.product_operations(step, state) - once)
     else:
         operations = floors.product_operations(config.update, state, 1)
     # A reservoir or a history is not rewritten, so only exact solvers are held to their state.

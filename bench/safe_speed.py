@@ -1,6 +1,5 @@
 """The time of one policy-gradient step at the authors' sizes, and the cost of large cities and files."""
 
-import functools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +16,7 @@ from bench.timing import Row, cold_and_warm, isolated, timed, with_peak
 from mfjax.compiling import TunedJit
 from mfjax.control import MinEntropy, Vehicles
 from mfjax.solvers.safe import Ensemble, SafePlanner, SafeUCRL
+from mfjax.solvers.safe.outlook import Outlook
 from mfjax.trips import read_trips
 
 AUTHORS_MATRIX_RATE = 275e9
@@ -40,11 +40,12 @@ def authors_config(environment: str, dynamics: str) -> SafePlanner | SafeUCRL:
     return SafeUCRL(*task, widths=widths, model=Ensemble(), lipschitz=0.1)
 
 
-def gradient_step(config: Any, state: Any, search: Any, progress: Any) -> Any:
+def forecaster_of(config: Any, state: Any) -> Any:
+    return Outlook(config, state, state.key).forecaster() if isinstance(config, SafeUCRL) else config.forecast
+
+
+def gradient_step(config: Any, forecaster: Any, search: Any, progress: Any) -> Any:
     """One policy-gradient step: the rollout, its gradient and Adam."""
-    forecaster = config.forecast
-    if isinstance(config, SafeUCRL):
-        forecaster = functools.partial(forecaster, belief=state.belief, draws=config.planning_draws)
     return config.update(search, forecaster, jax.random.key(jnp.uint32(1000 * progress)), progress)
 
 
@@ -53,8 +54,10 @@ def step_seconds(config: SafePlanner | SafeUCRL, steps: int = 20) -> float:
 
     @TunedJit
     def run(config: Any, state: Any) -> Any:
+        forecaster = forecaster_of(config, state)
+
         def update(step: jax.Array, search: Any) -> Any:
-            return gradient_step(config, state, search, step / steps)
+            return gradient_step(config, forecaster, search, step / steps)
 
         return jax.lax.fori_loop(0, steps, update, state.search)
 

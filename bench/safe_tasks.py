@@ -1,5 +1,6 @@
 """The control tasks of the safe benchmarks, each an environment with its constraint."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +21,52 @@ from mfjax.control import (
 from mfjax.trips import read_trips
 
 Task = tuple[Environment, Any]
+_LINE = Grid(20)
 
 
 def swarm() -> Task:
     return Swarm(), MinEntropy(0.95)
 
 
-def city(trips: Path | None = None) -> Task:
+def city(trips: Path | None = None) -> tuple[Vehicles, MinEntropy]:
     """Manhattan from the headerless `trips` file that docs/trips.md names, or else the synthetic city."""
     demand = trips and read_trips(trips, 25, bounds=(-74.02, 40.70, -73.93, 40.82), columns=(3, 4, 5, 6))
     return Vehicles(demand), MinEntropy(0.85)
+
+
+def _gathering(drift: Callable[[Array, Array, Array], Array]) -> Task:
+    game = CustomEnvironment(_LINE, drift, lambda t, s, mu, a: -((s - 0.5) ** 2) - 0.01 * a**2, 0.03, 10)
+    return game, MaxShare(_LINE.district(0.4, 0.6), 0.35)
+
+
+def saturating_motor() -> Task:
+    return _gathering(lambda s, mu, a: 0.1 * jnp.tanh(10 * a))
+
+
+def speed_limit() -> Task:
+    return _gathering(lambda s, mu, a: jnp.clip(0.5 * a, -0.1, 0.1))
+
+
+def stampede() -> Task:
+    return _gathering(
+        lambda s, mu, a: 0.1 * a + 3 * jnp.maximum(mu[_LINE.cell(s)] - 0.07, 0) * jnp.sign(0.5 - s)
+    )
+
+
+def corridor() -> Task:
+    """A crowd must pass a slow, capped stretch. It is learnt with 5 agents."""
+    line = Grid(40)
+    start = np.exp(-(((line.centres[:, 0] - 0.15) / 0.1) ** 2) / 2)
+
+    def drift(s: Array, mu: Array, a: Array) -> Array:
+        narrowing = 1 - 0.6 * jnp.exp(-(((s - 0.5) / 0.08) ** 2))
+        return 0.1 * a * narrowing * jnp.maximum(1 - 4 * mu[line.cell(s)], 0.2)
+
+    def reward(t: Array, s: Array, mu: Array, a: Array) -> Array:
+        return -jnp.abs(s - 0.9) - 0.05 * a**2
+
+    game = CustomEnvironment(line, drift, reward, noise=0.025, horizon=30, initial=start / start.sum())
+    return game, MaxShare(line.district(0.42, 0.58), 0.25)
 
 
 def herd() -> Task:

@@ -6,8 +6,8 @@ import pytest
 
 from mfjax.control import CustomEnvironment, Grid, propagate, sample_agents
 from mfjax.solvers.safe import BayesianRegression, Ensemble
-from mfjax.solvers.safe.features import position_basis
-from mfjax.solvers.safe.model import Experience
+from mfjax.solvers.safe.features import position_basis, waves
+from mfjax.solvers.safe.model import Episode, Observation
 from mfjax.solvers.safe.products import narrow_product, wide_product
 
 
@@ -15,19 +15,20 @@ def environment(grid, drift, noise):
     return CustomEnvironment(grid, drift, lambda t, s, mu, a: s[0], noise, horizon=10)
 
 
-def learner(model, game, agents):
+def learner(model, game, agents, reads_flow=False, probing=0.5):
     """key ↦ the mean, deviation and truth of the drift at a policy's actions, after one episode."""
-    actions = 0.2 * jnp.cos(2 * np.pi * game.grid.centres)
+    grid = game.grid
+    actions = 0.2 * jnp.cos(2 * np.pi * grid.centres)
 
     def learn(key):
         rollout = propagate(game, lambda t, mu: actions)
-        data = Experience.of(game, rollout, sample_agents(game, rollout, key, agents, probing=0.5))
-        # The second episode is an unfilled slot, which the fit must not read.
-        data = jax.tree.map(lambda leaf: jnp.stack([leaf, jnp.zeros_like(leaf)]), data)
-        belief = model.init(game, key)
-        belief = model.fit(game, belief, data, 1, key)
-        mu = rollout.seen[-1]
-        return *model.predictor(game, belief)(mu, actions), game.displacements(mu, actions)
+        moves = sample_agents(game, rollout, key, agents, probing)
+        landings = moves.landings % 1 if grid.periodic else moves.landings
+        observed = Observation(rollout.flow, jnp.asarray(grid.centres)[moves.cells], moves.actions, landings)
+        episode = Episode(observed, rollout.seen, rollout.actions if reads_flow else None, 0.0)
+        belief = model.fit(game, model.init(game, key), episode, key)
+        last = game.horizon - 1, rollout.seen[-1], actions
+        return *model.predictor(game, belief)(*last), game.displacements(*last)
 
     return jax.jit(learn)
 
@@ -52,6 +53,13 @@ def test_walls_do_not_bias_the_regression(noise, tolerance):
     assert np.abs(aims[0] - aims[1]).max() < tolerance
 
 
+def test_the_flow_shows_the_drift_where_one_agent_cannot():
+    game = environment(Grid(20), lambda t, s, mu, a: 0.1 * a + 0.02 * jnp.sin(t / 2), noise=0.05)
+    mean, _, truth = learner(BayesianRegression(), game, agents=1, reads_flow=True)(jax.random.key(0))
+    # Ten moves of one agent leave an error of at least 0.05 / √10 = 0.016.
+    assert np.abs(mean - truth).mean() < 0.002
+
+
 def test_the_ensemble_learns_a_nonlinear_drift():
     mean, deviation, truth = learner(
         Ensemble(members=3, updates=500, batch=256, weight_decay=0.1), CROWDED, agents=1000
@@ -65,6 +73,9 @@ def test_the_position_basis_is_orthonormal(grid):
     basis, degrees = position_basis(grid, 15)
     assert 13 <= len(basis) == len(degrees) <= 15
     np.testing.assert_allclose(basis @ basis.T / grid.cells, np.eye(len(basis)), atol=0.03)
+    exact = waves(grid, 15)
+    np.testing.assert_allclose(exact @ exact.T / grid.cells, np.eye(len(exact)), atol=1e-9)
+    np.testing.assert_allclose(waves(grid, 15, jnp.asarray(grid.centres)), exact, atol=1e-4)
 
 
 def test_the_fast_products_have_the_plain_gradient(float64):

@@ -80,85 +80,24 @@ def test_several_constraints_bind_at_once_from_a_given_safe_policy():
     np.testing.assert_allclose(first, 0.2 * (game.grid.centres - 0.6), rtol=1e-6)
 
 
-@pytest.fixture(scope="module")
-def runs():
-    """Seeds 0 and 1 as they are; then seed 0 with more optimism, a tighter cap, no margin and a huge one."""
-
-    def run(seed, beta, share, caution):
-        config = LEARNER.replace(beta=beta, constraint=MaxShare(CENTRE, share), caution=caution)
-        return train(config, jax.random.key(seed))
-
-    settings = [
-        (0, 1, 0.4, 3),
-        (1, 1, 0.4, 3),
-        (0, 3, 0.4, 3),
-        (0, 1, 0.3, 3),
-        (0, 1, 0.4, 0),
-        (0, 1, 0.4, 1e4),
-    ]
-    return jax.tree.map(np.asarray, jax.vmap(run)(*map(jnp.array, zip(*settings, strict=True))))
+LINE = Grid(20)
 
 
-def test_the_learner_improves_and_never_violates(runs):
-    metrics = {name: values[:4] for name, values in runs.metrics.items()}
-    assert metrics["reward"][:, -1].min() > 3
-    assert metrics["slack"].min() >= 0
-    assert metrics["coverage"].mean() >= 0.95
-    shares = (runs.flow[:4, 0, 1:] @ CENTRE).max(axis=1)
-    np.testing.assert_allclose([0.4, 0.4, 0.4, 0.3] - shares, metrics["slack"][:, -1], atol=1e-6)
+def test_the_planner_finds_its_way_through_flat_and_singular_rules():
+    """All start in cell 2, and the reference goes straight to the goal at full speed."""
 
+    def game(response):
+        def reward(t, s, mu, a):
+            crowd = jnp.sqrt(mu[LINE.cell(s)]) + jnp.linalg.norm(mu[-2:] - mu[-2:])  # ∞ and NaN slopes
+            return -((s - 0.7) ** 2) - 0.02 * crowd
 
-def test_the_first_episode_stands_still_whatever_the_margin(runs):
-    np.testing.assert_allclose(runs.metrics["reward"][:, 0], 0, atol=1e-5)
-    np.testing.assert_allclose(runs.metrics["slack"][:, 0], [0.2, 0.2, 0.2, 0.1, 0.2, 0.2], atol=1e-6)
+        return CustomEnvironment(LINE, response, reward, noise=0.03, horizon=6, initial=np.eye(20)[2])
 
-
-def test_the_margin_is_what_keeps_it_safe(runs):
-    assert runs.metrics["slack"][4].min() < 0
-
-
-def test_only_a_policy_that_clears_its_margin_replaces_the_last(runs):
-    metrics = runs.metrics
-    np.testing.assert_array_equal(metrics["accepted"], metrics["predicted_slack"] >= metrics["margin"])
-    assert not metrics["accepted"][5].any()
-    assert not np.diff(metrics["reward"])[~metrics["accepted"][:, 1:]].any()
-    assert not runs.actions[5].any()
-
-
-def test_the_result_is_the_last_executed_policy(runs):
-    rollout = replay(CROWDED, jnp.asarray(runs.actions[0]))
-    np.testing.assert_allclose(rollout.flow, runs.flow[0, 0], atol=1e-6)
-    assert rollout.rewards.sum() == pytest.approx(runs.metrics["reward"][0, -1], rel=1e-5)
-
-
-def test_planning_never_reads_the_true_drift():
-    state = jax.eval_shape(LEARNER.on_device().init, KEY)
-    assert all(leaf.size for leaf in jax.tree.leaves(state))
-    calls = []
-    watched = LEARNER.replace(game=CROWDED.replace(drift=lambda *z: calls.append(z) or crowded_drift(*z)))
-    calls.clear()
-    jax.eval_shape(lambda s: watched.forecast(s.policy, KEY, s.belief, draws=2), state)
-    jax.eval_shape(lambda s: watched.model.fit(watched.game, s.belief, s.data, 1, KEY), state)
-    assert not calls
-
-
-def test_without_a_constraint_the_learner_crowds_the_district():
-    result = train(LEARNER.replace(constraint=None), KEY)
-    assert (result.flow[0] @ CENTRE).max() > 0.5
-    assert result.metrics["reward"][0] == pytest.approx(0, abs=1e-5)
-    assert all(np.isfinite(values).all() for values in result.metrics.values())
-
-
-def test_the_papers_margin_grows_with_time_and_scales_with_its_constant(float64):
-    config = SafeUCRL(SWARM, MinEntropy(0.9), model=Ensemble(members=3), lipschitz=1.0)
-
-    @jax.jit
-    def margin(config):
-        state = config.init(KEY)
-        return jnp.sqrt(config.forecast(state.policy, KEY, state.belief, draws=2).squared_margin[:, 0])
-
-    assert (np.diff(margin(config)) > 0).all()
-    np.testing.assert_allclose(margin(config.replace(lipschitz=0.1)), 0.1 * margin(config))
+    flat = game(lambda s, mu, a: 0.2 * jnp.sign(a) * jnp.maximum(jnp.abs(a) - 0.4, 0))
+    straight = jnp.clip((0.7 - LINE.centres) / 0.12, -1, 1)
+    reference = replay(game(lambda s, mu, a: 0.12 * a), jnp.stack([straight] * 6)).rewards.sum()
+    reward = train(SafePlanner(flat, iterations=100), KEY).metrics["reward"][-1]
+    assert reward == pytest.approx(float(reference), abs=0.02)
 
 
 @pytest.mark.parametrize("model", [LEARNER.model, Ensemble()])
@@ -181,6 +120,18 @@ def test_a_config_can_be_built_from_traced_values(build):
     jax.eval_shape(jax.jit(jax.vmap(lambda x: build(x).on_device().init(KEY))), jnp.full(2, 0.5))
 
 
+@pytest.mark.parametrize(
+    "h",
+    [
+        lambda mu: 0.2 - mu * CENTRE,
+        lambda mu: jnp.minimum(0.5 - mu.max(), 0.1),
+        lambda mu: jnp.sqrt(mu).sum() - 2,
+    ],
+)
+def test_a_constraint_that_is_flat_only_in_places_is_taken(h):
+    assert SafePlanner(CROWDED, h).constraint(CROWDED.start()).min() > 0
+
+
 def test_the_barrier_is_a_logarithm_that_keeps_pulling_when_infeasible():
     x = jnp.array([-5.0, 0.0, 0.0999, 0.1001, 2.0])
     slopes = jax.vmap(jax.grad(log_barrier), (0, None))(x, 0.1)
@@ -197,6 +148,12 @@ def test_the_barrier_is_a_logarithm_that_keeps_pulling_when_infeasible():
         (lambda: LEARNER.replace(safe_policy=lambda t, s, mu: jnp.zeros(3)), r"must return \[1\]"),
         (lambda: SafePlanner(SWARM, MaxShare(CENTRE, 0.5)), "mask over the 16 cells"),
         (lambda: SafePlanner(SWARM, 0.9), "constraint must be a function"),
+        (lambda: SafePlanner(SWARM, lambda mu: mu.max() <= 0.1), "not a truth value"),
+        (lambda: SafePlanner(SWARM, [MinEntropy(0.5), lambda mu: mu <= 0.1]), "not a truth value"),
+        (lambda: SafePlanner(SWARM, lambda mu: jnp.where(mu.max() <= 0.1, 1.0, 0.0)), "not a truth value"),
+        (lambda: SafePlanner(SWARM, lambda mu: jnp.array([1 - mu[0], mu[1] < 0.2])), "not a truth value"),
+        (lambda: SafePlanner(SWARM, lambda mu: 3 - jnp.sum(mu > 0.1)), "not a truth value"),
+        (lambda: SafePlanner(SWARM, lambda mu: jnp.log(mu[0] - 0.5)), "initial distribution breaks"),
         (lambda: SafePlanner("swarm"), "control environment"),
         (lambda: SafePlanner(SWARM, widths=()), "widths"),
         (lambda: SafeUCRL(SWARM, model="ensemble"), "model must be"),

@@ -11,13 +11,15 @@ from jax import Array
 
 from mfjax.config import count, real
 from mfjax.control.environment import Environment
-from mfjax.solvers.safe.features import crowd_features, position_basis
-from mfjax.solvers.safe.model import Experience, Model, Predictor
+from mfjax.solvers.safe.features import crowd_features, waves
+from mfjax.solvers.safe.model import Episode, Model, Predictor
 
 _EPOCH = 10
 """Gradient steps between two validations."""
 _VALIDATION = 2048
 """Rows in one."""
+_MEMORY = 2**14
+"""The latest moves that are kept."""
 
 
 class Members(struct.PyTreeNode):
@@ -26,6 +28,18 @@ class Members(struct.PyTreeNode):
     weights: Any
     scale: Array
     """The root mean square of the displacements seen. The network predicts in this unit."""
+
+
+class Committee(struct.PyTreeNode):
+    """The members, and the moves that they are fitted to."""
+
+    members: Members
+    inputs: Array
+    """[memory, ·]."""
+    moves: Array
+    """[memory, D]."""
+    count: Array
+    """Of all moves so far. The oldest are overwritten."""
 
 
 class _Network(nn.Module):
@@ -58,18 +72,17 @@ class Ensemble(Model):
     learning_rate: float = real(default=5e-3, above=0)
     weight_decay: float = real(default=1.0, low=0)
 
-    def init(self, game: Environment, key: Array) -> Members:
-        inputs = _inputs_at_centres(game, game.start(), jnp.zeros((game.grid.cells, len(game.action_limit))))
+    def init(self, game: Environment, key: Array) -> Committee:
+        still = jnp.zeros((game.grid.cells, len(game.action_limit)))
+        inputs = _inputs_at_centres(game, jnp.zeros(()), game.start(), still)
         weights = jax.vmap(self._network(game).init, (0, None))(jax.random.split(key, self.members), inputs)
-        return Members(weights, jnp.full(self.members, game.step_noise, float))
+        members = Members(weights, jnp.full(self.members, game.step_noise, float))
+        inputs, moves = (jnp.zeros((_MEMORY, width)) for width in (inputs.shape[1], game.grid.dimensions))
+        return Committee(members, inputs, moves, count=jnp.zeros((), int))
 
-    def fit(
-        self, game: Environment, belief: Members, data: Experience, episodes: Array, key: Array
-    ) -> Members:
-        filled = jnp.arange(data.cells.size) < episodes * data.cells.shape[1]
-        data = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), data)
-        inputs = _inputs(game, data.cells, data.crowd, data.actions)
-        moves = data.landings - jnp.asarray(game.grid.centres)[data.cells]
+    def fit(self, game: Environment, belief: Committee, episode: Episode, key: Array) -> Committee:
+        belief = _remember(game, belief, episode)
+        inputs, moves, filled = belief.inputs, belief.moves, jnp.arange(_MEMORY) < belief.count
         scale = jnp.sqrt(jnp.mean(moves**2, where=filled[:, None]))
         optimiser = optax.chain(
             optax.clip_by_global_norm(1.0),
@@ -104,33 +117,45 @@ class Ensemble(Model):
             best = jnp.argmin(jax.lax.map(lambda weights: errors(weights, left_out)[0].mean(), history))
             return jax.tree.map(lambda leaf: leaf[best], history)
 
-        weights = jax.vmap(fit_member)(belief.weights, jnp.arange(self.members))
-        return Members(weights, jnp.full(self.members, scale))
+        weights = jax.vmap(fit_member)(belief.members.weights, jnp.arange(self.members))
+        return belief.replace(members=Members(weights, jnp.full(self.members, scale)))
 
-    def predictor(self, game: Environment, belief: Members) -> Predictor:
-        def predict(mu: Array, actions: Array) -> tuple[Array, Array]:
-            moves = jax.vmap(lambda member: self.displacements(game, member, mu, actions))(belief)
+    def predictor(self, game: Environment, belief: Committee) -> Predictor:
+        def predict(t: Array, mu: Array, actions: Array) -> tuple[Array, Array]:
+            moves = jax.vmap(lambda member: self.displacements(game, member, t, mu, actions))(belief.members)
             return moves.mean(axis=0), jnp.sqrt(moves.var(axis=0, ddof=1) + 1e-12)
 
         return predict
 
-    def draw(self, game: Environment, belief: Members, key: Array, count: int) -> Members:
+    def draw(self, game: Environment, belief: Committee, key: Array, count: int) -> Members:
         chosen = jax.random.permutation(key, self.members)[:count]
-        return jax.tree.map(lambda leaf: leaf[chosen], belief)
+        return jax.tree.map(lambda leaf: leaf[chosen], belief.members)
 
-    def displacements(self, game: Environment, drawn: Members, mu: Array, actions: Array) -> Array:
-        mean, _ = self._network(game).apply(drawn.weights, _inputs_at_centres(game, mu, actions))
+    def displacements(self, game: Environment, drawn: Members, t: Array, mu: Array, actions: Array) -> Array:
+        mean, _ = self._network(game).apply(drawn.weights, _inputs_at_centres(game, t, mu, actions))
         return drawn.scale * mean
 
     def _network(self, game: Environment) -> Any:
         return _Network(self.width, game.grid.dimensions)
 
 
-def _inputs(game: Environment, cells: Array, crowd: Array, actions: Array) -> Array:
-    """[M, ·]: (s, μ, a), each of order 1."""
-    position, _ = position_basis(game.grid, 5)
-    return jnp.concatenate([jnp.asarray(position[1:].T)[cells], crowd, actions / game.action_limit], axis=1)
+def _remember(game: Environment, belief: Committee, episode: Episode) -> Committee:
+    """`belief` with the episode's moves. If they are more than its memory holds, an even sample of them."""
+    new = jax.tree.map(lambda leaf: leaf[:: -(-len(leaf) // _MEMORY)], episode.moves(game.grid))
+    rows, moved = (belief.count + jnp.arange(len(new.times))) % _MEMORY, new.landings - new.positions
+    return belief.replace(
+        inputs=belief.inputs.at[rows].set(_inputs(game, new.times, new.crowd, new.actions, new.positions)),
+        moves=belief.moves.at[rows].set(moved - game.grid.periodic * jnp.round(moved)),
+        count=belief.count + len(rows),
+    )
 
 
-def _inputs_at_centres(game: Environment, mu: Array, actions: Array) -> Array:
-    return _inputs(game, jnp.arange(len(mu)), crowd_features(game.grid, mu).T, actions)
+def _inputs(game: Environment, t: Array, crowd: Array, actions: Array, positions: Array | None) -> Array:
+    """[M, ·]: (t, s, μ, a), each of order 1, at `positions` [M, D] or else at the centres."""
+    time = jnp.broadcast_to(t / game.horizon - 0.5, len(actions))
+    place = jnp.asarray(waves(game.grid, 5, positions))[1:].T
+    return jnp.column_stack([time, place, crowd, actions / game.action_limit])
+
+
+def _inputs_at_centres(game: Environment, t: Array, mu: Array, actions: Array) -> Array:
+    return _inputs(game, t, crowd_features(game.grid, mu).T, actions, None)

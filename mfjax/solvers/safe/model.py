@@ -2,26 +2,42 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
 from mfjax.config import Config
 from mfjax.control.environment import Environment
-from mfjax.control.rollout import Rollout, Transitions
+from mfjax.control.grid import Grid
 from mfjax.solvers.safe.features import crowd_features
 
-Predictor = Callable[[Array, Array], tuple[Array, Array]]
-"""(μ [S], actions [S, A]) ↦ the mean displacement and its epistemic deviation Σ, each [S, D]."""
+Predictor = Callable[[Array, Array, Array], tuple[Array, Array]]
+"""(t, μ [S], actions [S, A]) ↦ the mean displacement and its epistemic deviation Σ, each [S, D]."""
 
 
-class Experience(struct.PyTreeNode):
+class Observation(struct.PyTreeNode):
+    """What an observer sees of one episode: the population, and the moves of N agents."""
+
+    flow: Array
+    """[T + 1, S]."""
+    positions: Array
+    """[T, N, D]: where each move began."""
+    actions: Array
+    """[T, N, A]."""
+    landings: Array
+    """[T, N, D]: where it ended. On a torus a landing may be wrapped."""
+
+
+class Moves(struct.PyTreeNode):
     """M observed moves."""
 
-    cells: Array
-    """[M]: where a move began."""
+    times: Array
+    """[M]."""
+    positions: Array
+    """[M, D]."""
     crowd: Array
     """[M, C]: the `crowd_features` there."""
     actions: Array
@@ -29,24 +45,36 @@ class Experience(struct.PyTreeNode):
     landings: Array
     """[M, D]."""
 
-    @classmethod
-    def of(cls, game: Environment, rollout: Rollout, moves: Transitions) -> Self:
-        """The moves of one episode."""
-        crowd = jax.vmap(lambda mu, cells: crowd_features(game.grid, mu).T[cells])(rollout.seen, moves.cells)
-        steps = cls(moves.cells, crowd, moves.actions, moves.landings)
+
+class Episode(struct.PyTreeNode):
+    """An observation, and what the learner knows beside it."""
+
+    observed: Observation
+    seen: Array
+    """[T, S]: μ_t after `carry`."""
+    actions: Array | None
+    """[T, S, A]: what the population played. None for a logged episode."""
+    grain: Array
+    """One agent's share of the population, 1/N. 0 if it is infinite."""
+
+    def moves(self, grid: Grid) -> Moves:
+        positions = self.observed.positions
+        crowd = jax.vmap(lambda mu, x: crowd_features(grid, mu).T[grid.cell(x)])(self.seen, positions)
+        times = jnp.broadcast_to(jnp.arange(len(positions))[:, None], positions.shape[:2])
+        steps = Moves(times, positions, crowd, self.observed.actions, self.observed.landings)
         return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), steps)
 
 
 class Model(Config, abc.ABC):
-    """A belief about f(s, μ, a). It reads the environment's grid, limits and noise, never its drift."""
+    """A belief about f(t, s, μ, a). It reads the environment's grid, limits and noise, never its drift."""
 
     @abc.abstractmethod
     def init(self, game: Environment, key: Array) -> Any:
-        """The belief before any data, a pytree."""
+        """The belief before any data, a pytree whose shapes never change."""
 
     @abc.abstractmethod
-    def fit(self, game: Environment, belief: Any, data: Experience, episodes: Array, key: Array) -> Any:
-        """The belief given the first `episodes` rows of `data`, whose leading axis lists episodes."""
+    def fit(self, game: Environment, belief: Any, episode: Episode, key: Array) -> Any:
+        """The belief after one more episode."""
 
     @abc.abstractmethod
     def predictor(self, game: Environment, belief: Any) -> Predictor:
@@ -57,5 +85,5 @@ class Model(Config, abc.ABC):
         """Up to `count` plausible drifts: a pytree whose leading axis lists them."""
 
     @abc.abstractmethod
-    def displacements(self, game: Environment, drawn: Any, mu: Array, actions: Array) -> Array:
+    def displacements(self, game: Environment, drawn: Any, t: Array, mu: Array, actions: Array) -> Array:
         """[S, D]: one drawn drift at every centre, for `mu` [S] and `actions` [S, A]."""

@@ -13,14 +13,17 @@ from jax import Array
 
 from mfjax.config import count, real, static
 from mfjax.control.constraints import as_constraint
-from mfjax.control.environment import Environment
-from mfjax.control.rollout import Controller, Rollout, propagate
-from mfjax.solvers.base import Metrics, Result, Solver
+from mfjax.control.environment import EMPTY, Environment
+from mfjax.control.rollout import Controller, Dynamics, Rollout, propagate
+from mfjax.solvers.base import Metrics, Solver
+from mfjax.solvers.safe.gradients import finite_gradient, with_secants
 from mfjax.solvers.safe.policy import PolicyNetwork
-from mfjax.solvers.safe.start import AgentPolicy, safe_actions, safe_rollout, unsafe_start
+from mfjax.solvers.safe.start import AgentPolicy, safe_actions, unsafe_start
 
 _HEADROOM = 1.2
 """The planner keeps this many margins clear, so that its iterates pass a test made with other draws."""
+_FINAL_REACH = 0.01
+"""Secants in the action span its whole range at first, and this share of it in the end."""
 _ADAM = optax.chain(optax.normalize_by_update_norm(), optax.zero_nans(), optax.scale_by_adam(b2=0.99))
 """Normalised, because the gradient of an infeasible iterate is huge and would stall Adam for long after."""
 
@@ -47,6 +50,10 @@ class Forecast(struct.PyTreeNode):
         """The acceptance test: min of h(μ̃_t) − margin_t over steps and constraints must be ≥ 0."""
         return jnp.min(self.slack - jnp.sqrt(self.squared_margin))
 
+    @property
+    def accepted(self) -> Array:
+        return (self.clearance >= 0) & jnp.isfinite(self.reward)
+
 
 class Search(struct.PyTreeNode):
     """The optimiser's state. Its iterate may be unsafe, and is never executed untested."""
@@ -57,17 +64,19 @@ class Search(struct.PyTreeNode):
     """[T, C]: a running mean."""
     safe_reward: Array
     """What the safe policy earns."""
+    pace: Array
+    """A factor on the learning rate, at most 1."""
 
 
-class PlanState(struct.PyTreeNode):
-    policy: Policy
-    """The last accepted policy."""
-    search: Search
+State = TypeVar("State")
+Tree = TypeVar("Tree")
+Forecaster = Callable[[Policy, Array, Array], Forecast]
+"""(policy, key, the reach of `with_secants`) ↦ its forecast."""
 
 
-State = TypeVar("State", bound=PlanState)
-Forecaster = Callable[[Policy, Array], Forecast]
-"""(policy, key) ↦ its forecast."""
+def choose(condition: Array, one: Tree, other: Tree) -> Tree:
+    """`jnp.where` on whole pytrees. It leaves out the leaves that they share."""
+    return jax.tree.map(lambda x, y: x if x is y else jnp.where(condition, x, y), one, other)
 
 
 def log_barrier(x: Array, knee: Array) -> Array:
@@ -112,43 +121,86 @@ class SafeSolver(Solver[State], abc.ABC):
             fault = unsafe_start(self.game, self.constraint, self.safe_policy)
             self.require(not fault, "{}", fault)
 
-    def controller(self, policy: Policy, hallucinate: bool = False) -> Controller:
-        """(t, μ [S]) ↦ actions [S, A], for `propagate`. `hallucinate` appends the D columns of η."""
+    def controller(
+        self, policy: Policy, hallucinate: bool = False, guard: Callable = jnp.asarray
+    ) -> Controller:
+        """(t, μ [S]) ↦ actions [S, A], for `propagate`. `hallucinate` appends the D columns of η.
+
+        μ passes through `guard` on its way to the user's functions.
+        """
         network, limit = self._network, self.game.action_limit
         embedding = network.apply(policy.weights, method=network.embed)
 
         def act(t: Array, mu: Array) -> Array:
-            h = jnp.arcsinh(self._h(mu) / policy.unit)
+            h = jnp.arcsinh(self._h(guard(mu)) / policy.unit)
             outputs: Any = network.apply(policy.weights, t, mu, h, embedding)
             change, eta = outputs[:, : len(limit)], outputs[:, len(limit) :]
             # An output of 0 plays the safe policy, and ±1 the limits.
             actions = change * limit
             if self.safe_policy is not None:
-                actions += (1 - jnp.abs(change)) * safe_actions(self.game, self.safe_policy, t, mu)
+                actions += (1 - jnp.abs(change)) * safe_actions(self.game, self.safe_policy, t, guard(mu))
             return jnp.concatenate([actions, eta], axis=1) if hallucinate else actions
 
         return act
 
+    def roll_out(
+        self, policy: Policy, dynamics: Dynamics, reach: Array, start: Array | None = None
+    ) -> Rollout:
+        """`propagate` with η, and with gradients that survive flat and singular rules."""
+        game, controller = self.game, self.controller(policy, hallucinate=True, guard=finite_gradient)
+        rollout = propagate(game, controller, with_secants(dynamics, game.action_limit, reach), start)
+        rewards = game.rewards(finite_gradient(rollout.flow), finite_gradient(rollout.actions))
+        return rollout.replace(flow=finite_gradient(rollout.flow), rewards=rewards)
+
+    def slack(self, flow: Array) -> Array:
+        """[T, C]: h(μ_t) for t = 1..T of `flow` [T + 1, S]."""
+        return jax.vmap(self._h)(flow[1:])
+
     def outcome(self, rollout: Rollout) -> Forecast:
         """The reward and the slacks of one rollout, with no margin."""
-        slack = jax.vmap(self._h)(rollout.flow[1:])
+        slack = self.slack(rollout.flow)
         return Forecast(rollout.rewards.sum(), slack, jnp.zeros_like(slack))
 
-    def start(self, key: Array) -> PlanState:
-        """The safe policy, which is the network with zero weights, and the first iterate."""
-        safe = self.outcome(safe_rollout(self.game, self.safe_policy))
-        unit = jnp.maximum(jnp.abs(safe.slack).mean(axis=0), 1e-6)
+    def start(self, key: Array) -> tuple[Policy, Search]:
+        """The safe policy, which is the network with a last layer of zeros, and the first iterate."""
+        unit = jnp.ones_like(self._h(self.game.start()))
         # The search starts slightly off the safe policy, where a drift such as a·|a| has no gradient.
         weights = self._network.init(key, 0, self.game.start(), unit)
-        search = Search(Policy(weights, unit), _ADAM.init(weights), safe.squared_margin, safe.reward)
-        return PlanState(Policy(optax.tree.zeros_like(weights), unit), search)
+        still = {"params": weights["params"] | {"last": optax.tree.zeros_like(weights["params"]["last"])}}
+        no_margin = jnp.zeros((self.game.horizon, len(unit)))
+        return Policy(still, unit), Search(
+            Policy(weights, unit), _ADAM.init(weights), no_margin, jnp.zeros(()), jnp.ones(())
+        )
+
+    def calibrate(self, search: Search, safe: Forecast) -> Search:
+        """`search` in the units that the safe policy's outcome sets."""
+        unit = jnp.maximum(jnp.abs(safe.slack).mean(axis=0), 1e-6)
+        return search.replace(policy=search.policy.replace(unit=unit), safe_reward=safe.reward)
+
+    def improve(
+        self,
+        search: Search,
+        forecaster: Forecaster,
+        key: Array,
+        index: Array,
+        updates: int,
+        active: Any = True,
+    ) -> Search:
+        """The `updates` gradient steps of step `index`, or none unless `active`."""
+
+        def update(count: Array, search: Search) -> Search:
+            progress = jnp.minimum((index + count / updates) / self.num_steps, 1)
+            return self.update(search, forecaster, jax.random.fold_in(key, count), progress)
+
+        return jax.lax.fori_loop(0, active * updates, update, search)
 
     def update(self, search: Search, forecaster: Forecaster, key: Array, progress: Array) -> Search:
         """One policy-gradient step, `progress` of the way through training."""
+        reach = _FINAL_REACH**progress
         share = self.barrier * (self.final_barrier / self.barrier) ** progress
 
         def objective(weights: Any) -> tuple[Array, Array]:
-            forecast = forecaster(search.policy.replace(weights=weights), key)
+            forecast = forecaster(search.policy.replace(weights=weights), key, reach)
             # The margin takes its value from a running mean, and its gradient from this step's draws.
             running = jax.lax.stop_gradient(0.9 * search.squared_margin + 0.1 * forecast.squared_margin)
             squared = running + (forecast.squared_margin - jax.lax.stop_gradient(forecast.squared_margin))
@@ -160,47 +212,13 @@ class SafeSolver(Solver[State], abc.ABC):
 
         gradient, running = jax.grad(objective, has_aux=True)(search.policy.weights)
         direction, moments = _ADAM.update(gradient, search.moments)
-        rate = self.learning_rate * optax.cosine_decay_schedule(1.0, 1, alpha=0.03)(progress)
+        rate = search.pace * self.learning_rate * optax.cosine_decay_schedule(1.0, 1, alpha=0.03)(progress)
         weights = optax.tree.add_scale(search.policy.weights, rate, direction)
         return search.replace(
             policy=search.policy.replace(weights=weights),
             moments=moments,
             squared_margin=jnp.nan_to_num(running),
         )
-
-    def plan(
-        self,
-        state: State,
-        forecaster: Forecaster,
-        examiner: Forecaster,
-        key: Array,
-        index: Array,
-        rounds: int,
-        ready: Any = True,
-    ) -> tuple[State, Forecast]:
-        """The best policy that `examiner` accepts, or else the last accepted one, with its forecast.
-
-        The candidates are that last policy and the iterate after each of `rounds` rounds of updates.
-        Unless `ready`, there is no update and the last policy stays.
-        """
-        update_key, test_key = jax.random.split(key)
-
-        def update(count: Array, search: Search) -> Search:
-            progress = (index + count / (rounds * self.updates)) / self.num_steps
-            return self.update(search, forecaster, jax.random.fold_in(update_key, count), progress)
-
-        def candidate(search: Search, first: Array) -> tuple[Search, Policy]:
-            search = jax.lax.fori_loop(first, first + ready * self.updates, update, search)
-            return search, search.policy
-
-        search, iterates = jax.lax.scan(candidate, state.search, jnp.arange(rounds) * self.updates)
-        policies = jax.tree.map(lambda last, new: jnp.concatenate([last[None], new]), state.policy, iterates)
-        forecasts = jax.lax.map(lambda policy: examiner(policy, test_key), policies)
-        # The last policy has already run, so it competes on reward unless the model now expects it to fail.
-        eligible = (ready & jax.vmap(self._accepts)(forecasts)).at[0].set(forecasts.slack[0].min() >= 0)
-        best = jnp.argmax(jnp.where(eligible, forecasts.reward, -jnp.inf))  # 0 if none is eligible
-        policy, forecast = jax.tree.map(lambda leaf: leaf[best], (policies, forecasts))
-        return state.replace(policy=policy, search=search), forecast
 
     def report(self, truth: Forecast, forecast: Forecast) -> Metrics:
         """One row of metrics, from a policy's true outcome and the forecast made for it."""
@@ -210,12 +228,8 @@ class SafeSolver(Solver[State], abc.ABC):
             "slack": truth.slack.min(),
             "predicted_slack": predicted,
             "margin": predicted - forecast.clearance,
-            "accepted": self._accepts(forecast),
+            "accepted": forecast.accepted,
         }
-
-    def result(self, state: State, metrics: Metrics) -> Result:
-        rollout = propagate(self.game, self.controller(state.policy))
-        return Result(metrics, state.policy, rollout.flow[None], rollout.actions)
 
     @property
     def _network(self) -> PolicyNetwork:
@@ -224,7 +238,4 @@ class SafeSolver(Solver[State], abc.ABC):
 
     def _h(self, mu: Array) -> Array:
         """[C]. No constraint is the constraint h = 0, which always holds."""
-        return jnp.zeros(1) if self.constraint is None else self.constraint(mu).ravel()
-
-    def _accepts(self, forecast: Forecast) -> Array:
-        return (forecast.clearance >= 0) & jnp.isfinite(forecast.reward)
+        return jnp.zeros(1) if self.constraint is None else self.constraint(jnp.maximum(mu, EMPTY)).ravel()

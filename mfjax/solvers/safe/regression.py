@@ -1,7 +1,6 @@
 """Bayesian regression on generic features: the default model of the drift."""
 
-import itertools
-import math
+import functools
 from typing import NamedTuple
 
 import jax
@@ -10,59 +9,65 @@ import numpy as np
 import optax
 from flax import struct
 from jax import Array
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import block_diag, solve_triangular
 
 from mfjax.config import count, real
 from mfjax.control.environment import Environment
-from mfjax.solvers.safe.features import crowd_features, position_basis
-from mfjax.solvers.safe.model import Experience, Model, Predictor
+from mfjax.numerics import once
+from mfjax.solvers.safe import likelihood
+from mfjax.solvers.safe.features import crowd_features, waves
+from mfjax.solvers.safe.model import Episode, Model, Moves, Predictor
+from mfjax.solvers.safe.terms import Prior, Terms, prior_of, products
+
+_MEMORY = 0.97
+"""Each episode, earlier data count this much less, so that the model fits best where the policy is now."""
+_ATTEMPTS = 3
+"""Gauss-Newton steps for an episode. The first episodes get more, as their forecasts are far off."""
+_INDEPENDENT_STEPS = 4.0
+"""A model errs in much the same way at every step, so a flow counts as at most this many."""
+_LEAST_ROUGHNESS = 0.03
+"""In units of the noise."""
+
+Tables = list[Array]
+"""A drift: for each block of terms, Σ_b w_jb φ_b at the centres, [D, J, S]. [D, J, 1] if it is constant."""
+
+
+class Evidence(NamedTuple):
+    """The log-likelihood of the weights w [D·F] is w·moment − w·gram·w / 2."""
+
+    gram: Array
+    moment: Array
 
 
 class Posterior(struct.PyTreeNode):
-    """Gaussian weights for each axis of the drift."""
+    """Gaussian weights for all axes of the drift."""
 
     mean: Array
     """[D, F]."""
     root: Array
-    """[D, F, F]: the weights are mean + z @ root, for standard normal z."""
+    """[D·F, D·F]: the weights are mean + z @ root, for standard normal z."""
     panel: Array
     """[members, D, F]: fixed draws of z @ root, whose spread estimates Σ."""
     scales: Array
     """[G]: the prior deviation of each group of features."""
-    variance: Array
-    """Of what the mean leaves unexplained, and at least the noise's."""
-
-
-class _Statistics(NamedTuple):
-    gram: Array
-    """[D, F, F]."""
-    moment: Array
-    """[D, F]."""
-    squared_error: Array
-    observations: Array
-
-
-class _Prior(NamedTuple):
-    groups: np.ndarray
-    """[G, F]: which group a feature is in."""
-    decay: np.ndarray
-    """[F]: a weight's prior deviation, relative to its group's scale."""
-    kinds: np.ndarray
-    """[G]: the kind of term in each group."""
+    roughness: Array
+    """How far a cell's displacement is from the mean's, by the last flow."""
+    evidence: Evidence
+    episodes: Array
 
 
 class BayesianRegression(Model):
-    """f(s, μ, a) = Σ_jb w_jb ψ_j(μ, a) φ_b(s), with a Gaussian posterior over the weights w.
+    """f(t, s, μ, a) = Σ_jb w_jb ψ_j(t, μ, a) φ_b(s), with a Gaussian posterior over the weights w.
 
-    φ is a smooth basis in position. ψ holds polynomials in the action, and the crowd's features alone and
-    times the action. The prior has mean zero and favours low degrees. Each group of features has a scale,
-    fitted by the evidence under a half-Cauchy prior: a group shrinks only as far as the data rule it out.
+    φ holds waves in position, and ψ the `Terms`. The data are the agents' moves and the flow itself. Each
+    group of features has a prior scale, fitted by the evidence under a half-Cauchy prior: a group shrinks
+    only as far as the data rule it out.
     """
 
-    positions: int = count(default=15)
+    positions: int = count(default=36)
     """The most functions in φ."""
     degree: int = count(default=5)
-    """The highest power of the action."""
+    """The highest Legendre polynomial in the action."""
     crowd_push: float = real(default=0.3, above=0)
     """How far the crowd is expected to push an agent over a whole episode, until data say otherwise."""
     crowd_gain: float = real(default=0.5, above=0)
@@ -73,143 +78,168 @@ class BayesianRegression(Model):
     """Draws that estimate Σ for the hallucinated control."""
 
     def init(self, game: Environment, key: Array) -> Posterior:
-        prior = self._prior(game)
-        scales = jnp.full(len(prior.kinds), 1 / game.horizon, float)
-        root = jnp.stack([jnp.diag(scales @ prior.groups * prior.decay)] * game.grid.dimensions)
-        panel, variance = _deviations(root, key, self.members), jnp.asarray(game.step_noise**2, float)
-        return Posterior(jnp.zeros(root.shape[:2]), root, panel, scales, variance)
+        prior, axes = prior_of(self._terms(game)), game.grid.dimensions
+        scales = jnp.where(prior.kinds == "action", 1, 0.3) / game.horizon
+        root = jnp.diag(jnp.tile(scales @ prior.groups * prior.decay, axes))
+        mean = jnp.zeros((axes, len(prior.decay)))
+        panel = _deviations(root, key, self.members, axes)
+        nothing = Evidence(jnp.zeros_like(root), mean.ravel())
+        roughness = jnp.asarray(game.step_noise, float)
+        return Posterior(mean, root, panel, scales, roughness, nothing, jnp.zeros((), int))
 
-    def fit(
-        self, game: Environment, belief: Posterior, data: Experience, episodes: Array, key: Array
-    ) -> Posterior:
-        prior = self._prior(game)
+    def fit(self, game: Environment, belief: Posterior, episode: Episode, key: Array) -> Posterior:
+        prior, moves = prior_of(self._terms(game)), episode.moves(game.grid)
+        earlier = optax.tree.scale(_MEMORY, belief.evidence)
 
         def refine(attempt: Array, belief: Posterior) -> Posterior:
-            """A Gauss-Newton step on the likelihood of the landings, then a step on the evidence."""
-
-            def add(episode: Array, total: _Statistics) -> _Statistics:
-                moves = jax.tree.map(lambda leaf: leaf[episode], data)
-                return optax.tree.add(total, self._statistics(game, moves, belief.mean, attempt > 0))
-
-            shapes = _Statistics(belief.root, belief.mean, belief.variance, belief.variance)
-            gram, moment, squared_error, seen = jax.lax.fori_loop(
-                0, episodes, add, optax.tree.zeros_like(shapes)
-            )
-            # What the features cannot explain counts as noise, and so widens the posterior.
-            variance = jnp.maximum(game.step_noise**2, squared_error / jnp.maximum(seen, 1))
-            variance = jnp.where(attempt > 0, variance, belief.variance)
+            """A Gauss-Newton step on this episode's likelihood, then a step on the prior's scales."""
+            evidence = optax.tree.add(earlier, self._weigh_moves(game, moves, belief.mean, attempt > 0))
+            if episode.actions is not None:
+                of_flow, roughness = self._weigh_flow(game, episode, belief)
+                evidence, belief = optax.tree.add(evidence, of_flow), belief.replace(roughness=roughness)
             typical = self._typical(game, prior, belief.scales)
-            mean, root, scales = _regress(gram / variance, moment / variance, belief.scales, typical, prior)
-            return Posterior(mean, root, belief.panel, scales, variance)
+            mean, root, scales = _regress(evidence, belief.scales, typical, prior)
+            return belief.replace(mean=mean, root=root, scales=scales, evidence=evidence)
 
-        attempts = 3 if game.grid.periodic else 8  # Walls make the likelihood nonlinear.
-        belief = jax.lax.fori_loop(0, attempts, refine, belief)
-        return belief.replace(panel=_deviations(belief.root, key, self.members))
+        belief = jax.lax.fori_loop(0, jnp.where(belief.episodes < 3, 8, _ATTEMPTS), refine, belief)
+        panel = _deviations(belief.root, key, self.members, game.grid.dimensions)
+        return belief.replace(panel=panel, episodes=belief.episodes + 1)
 
     def predictor(self, game: Environment, belief: Posterior) -> Predictor:
-        def predict(mu: Array, actions: Array) -> tuple[Array, Array]:
-            deviations = self.displacements(game, belief.panel, *jax.lax.stop_gradient((mu, actions)))
-            mean = self.displacements(game, belief.mean, mu, actions)
-            return mean, jnp.sqrt(jnp.mean(deviations**2, axis=0))
+        mean, panel = self._tables(game, belief.mean), self._tables(game, belief.panel)
+
+        def predict(t: Array, mu: Array, actions: Array) -> tuple[Array, Array]:
+            deviations = self.displacements(game, panel, t, *jax.lax.stop_gradient((mu, actions)))
+            return self.displacements(game, mean, t, mu, actions), jnp.sqrt(jnp.mean(deviations**2, axis=0))
 
         return predict
 
-    def draw(self, game: Environment, belief: Posterior, key: Array, count: int) -> Array:
-        return belief.mean + self.widening * _deviations(belief.root, key, count)
+    def draw(self, game: Environment, belief: Posterior, key: Array, count: int) -> Tables:
+        """In opposite pairs, so that their average is the mean."""
+        half = self.widening * _deviations(belief.root, key, (count + 1) // 2, game.grid.dimensions)
+        return self._tables(game, belief.mean + jnp.concatenate([half, -half])[:count])
 
-    def displacements(self, game: Environment, drawn: Array, mu: Array, actions: Array) -> Array:
-        basis, _ = position_basis(game.grid, self.positions)
-        terms = self._terms(game, crowd_features(game.grid, mu), actions)
-        weights = drawn.reshape(*drawn.shape[:-1], len(terms), len(basis)).mT
-        coefficients = jnp.matmul(weights, terms, precision="highest")
-        return jnp.einsum("...dbs,bs->...sd", coefficients, basis, precision="highest")
+    def displacements(self, game: Environment, drawn: Tables, t: Array, mu: Array, actions: Array) -> Array:
+        crowd, a = once(crowd_features(game.grid, mu)), once((actions / game.action_limit).T)
+        blocks = self._terms(game).blocks(t, crowd, a)
+        parts = []
+        for table, block in zip(drawn, blocks, strict=True):
+            if table.shape[-1] == 1:
+                parts.append(jnp.matmul(table[..., 0], block.terms, precision="highest"))
+            else:  # Spelt out, as XLA's own sum along this axis takes twice as long on a CPU.
+                parts += [table[..., j, :] * term for j, term in enumerate(block.terms)]
+        return functools.reduce(jnp.add, parts).mT
 
-    def _statistics(self, game: Environment, moves: Experience, mean: Array, trusted: Array) -> _Statistics:
-        """Weighted least squares for the landings, linearised at the weights `mean`.
+    def _tables(self, game: Environment, weights: Array) -> Tables:
+        """For `weights` [..., D, F]."""
+        shapes, basis = prior_of(self._terms(game)).shapes, jnp.asarray(waves(game.grid, self.positions))
+        parts = jnp.split(weights, np.cumsum(np.prod(shapes, axis=1))[:-1], axis=-1)
+        parts = [part.reshape(*part.shape[:-1], *shape) for part, shape in zip(parts, shapes, strict=True)]
+        return [
+            w if w.shape[-1] == 1 else jnp.matmul(w, basis[: w.shape[-1]], precision="highest") for w in parts
+        ]
 
-        Walls bend the landings near them. Those count only once `mean` is `trusted` to undo the bend.
-        """
-        grid, noise = game.grid, game.step_noise
-        basis = jnp.asarray(position_basis(grid, self.positions)[0])[:, moves.cells]
-        features = jax.lax.collapse(self._terms(game, moves.crowd.T, moves.actions)[:, None] * basis, 0, 2)
+    def _features(
+        self, game: Environment, t: Array, crowd: Array, actions: Array, positions: Array | None = None
+    ) -> Array:
+        """[F, M], for `crowd` [C, M] and `actions` [M, A] at `positions` [M, D] or else at the centres."""
+        terms, basis = self._terms(game), jnp.asarray(waves(game.grid, self.positions, positions))
+        blocks = zip(
+            terms.blocks(t, crowd, (actions / game.action_limit).T), prior_of(terms).shapes, strict=True
+        )
+        return jnp.concatenate([products(block.terms, basis[:width]) for block, (_, width) in blocks])
+
+    def _weigh_moves(self, game: Environment, moves: Moves, mean: Array, trusted: Array) -> Evidence:
+        features = self._features(game, moves.times, moves.crowd.T, moves.actions, moves.positions)
         predicted = jnp.matmul(mean, features, precision="highest")
-        targets, landings = jnp.asarray(grid.centres)[moves.cells].T + predicted, moves.landings.T
-
-        expected, spread = grid.landing_moments(targets, noise)
-        by_wall = (not grid.periodic) & (jnp.abs(landings - 0.5) > jnp.maximum(0.5 - 5 * noise, 0.15))
-        # A move that a wall stopped says nothing of how far it would have gone.
-        bent = trusted & (jnp.abs(targets - 0.5) <= 0.5)
-        weights = jnp.where(bent, spread / noise**2, ~by_wall)
-        errors = jnp.where(bent, (landings - expected) * noise**2 / spread, landings - targets)
-        return _Statistics(
-            gram=jnp.matmul(features * weights[:, None], features.T, precision="highest"),
-            moment=jnp.matmul(weights * (predicted + errors), features.T, precision="highest"),
-            squared_error=jnp.sum(weights * errors**2),
-            observations=jnp.sum(weights > 0, dtype=float),
+        weights, errors = likelihood.of_moves(game, moves, predicted, trusted)
+        # What the features cannot explain counts as noise, and so widens the posterior.
+        unexplained = trusted * jnp.sum(weights * errors**2) / jnp.maximum(jnp.sum(weights > 0), 1)
+        weights /= jnp.maximum(game.step_noise**2, unexplained)
+        return Evidence(
+            block_diag(*jnp.matmul(features * weights[:, None], features.T, precision="highest")),
+            jnp.matmul(weights * (predicted + errors), features.T, precision="highest").ravel(),
         )
 
-    def _terms(self, game: Environment, crowd: Array, actions: Array) -> Array:
-        """[J, M]: ψ, for `crowd` [C, M] and `actions` [M, A]."""
-        a = (actions / game.action_limit).T
-        legendre = [jnp.ones_like(a), a]
-        for n in range(1, self.degree):
-            legendre.append(((2 * n + 1) * a * legendre[n] - n * legendre[n - 1]) / (n + 1))
-        pairs = [(x * y)[None] for x, y in itertools.combinations(a, 2)]
-        return jnp.concatenate([legendre[0][:1], *legendre[1:], *pairs, crowd, *(x * crowd for x in a)])
+    def _weigh_flow(self, game: Environment, episode: Episode, belief: Posterior) -> tuple[Evidence, Array]:
+        """The flow's evidence, and a better estimate of the roughness."""
 
-    def _prior(self, game: Environment) -> _Prior:
-        """In the order of `_terms`. A group is a kind of term, with or without a dependence on position."""
-        actions = len(game.action_limit)
-        crowd = len(jax.eval_shape(lambda: crowd_features(game.grid, game.start())))
-        terms = [("constant", 1.0)] + [("linear", 1.0)] * actions
-        terms += [("curved", 1 / (n - 1)) for n in range(2, self.degree + 1) for _ in range(actions)]
-        terms += [("curved", 1.0)] * math.comb(actions, 2)
-        terms += [("crowd", crowd**-0.5)] * crowd + [("crowd × action", crowd**-0.5)] * (crowd * actions)
-        _, degrees = position_basis(game.grid, self.positions)
-        smoothness = 1 / np.where(degrees > 0, degrees * np.sum(degrees == 1) ** 0.5, 1)
-        labels = [(kind, degree > 0) for kind, _ in terms for degree in degrees]
-        groups = list(dict.fromkeys(labels))
-        return _Prior(
-            groups=np.array([[label == group for label in labels] for group in groups], float),
-            decay=np.outer([decay for _, decay in terms], smoothness).ravel(),
-            kinds=np.array([kind for kind, _ in groups]),
+        def measure(step: tuple[Array, ...]) -> tuple[Array, Array]:
+            t, seen, actions, moved = step
+            features = self._features(game, t, crowd_features(game.grid, seen), actions)
+            predicted = jnp.matmul(belief.mean, features, precision="highest")
+            slopes, errors = likelihood.of_step(game, seen, moved, predicted, belief.roughness, episode.grain)
+            return jnp.matmul(slopes, features.T, precision="highest"), errors
+
+        steps = jnp.arange(game.horizon), episode.seen, episode.actions, episode.observed.flow[1:]
+        rows, errors = jax.lax.map(measure, steps)
+        rows, errors = rows.reshape(errors.size, -1), errors.ravel()
+        misfit = jnp.mean(errors**2)
+        weight = jnp.minimum(_INDEPENDENT_STEPS / game.horizon, 1) / jnp.maximum(misfit, 1)
+        aims = jnp.matmul(rows, belief.mean.ravel(), precision="highest") + errors
+        evidence = Evidence(
+            weight * jnp.matmul(rows.T, rows, precision="highest"),
+            weight * jnp.matmul(aims, rows, precision="highest"),
         )
+        return evidence, jnp.clip(belief.roughness * jnp.sqrt(misfit), _LEAST_ROUGHNESS * game.step_noise, 1)
 
-    def _typical(self, game: Environment, prior: _Prior, scales: Array) -> Array:
+    def _terms(self, game: Environment) -> Terms:
+        return Terms(game.grid, game.horizon, len(game.action_limit), self.positions, self.degree)
+
+    def _typical(self, game: Environment, prior: Prior, scales: Array) -> Array:
         """[G]: the median of the half-Cauchy prior on each group's scale.
 
-        Probing tests the terms without the crowd from the first episode on, so theirs can be the whole
-        domain. A crowd not yet seen has been tested by nothing, and its effect rests on the prior alone.
+        Probing tests an action from the first episode on, so its effect can be large. A crowd
+        not yet seen has been tested by nothing, and its effect rests on the prior alone.
         """
-        gain = jnp.linalg.norm(scales[prior.kinds == "linear"])
-        push = jnp.where(prior.kinds == "crowd", self.crowd_push / game.horizon, 1.0)
-        return jnp.where(prior.kinds == "crowd × action", self.crowd_gain * gain, push)
+        gain = jnp.linalg.norm(scales[np.isin(prior.kinds, ("action", "bend"))])
+        by_kind = {
+            "push": 1 / game.horizon,
+            "action": 0.3,
+            "bend": 0.5 * gain,
+            "crowd": self.crowd_push / game.horizon,
+            "crowd × action": self.crowd_gain * gain,
+        }
+        return jnp.array([by_kind[kind] for kind in prior.kinds])
 
 
-def _regress(
-    gram: Array, moment: Array, scales: Array, typical: Array, prior: _Prior
-) -> tuple[Array, Array, Array]:
+def _regress(evidence: Evidence, scales: Array, typical: Array, prior: Prior) -> tuple[Array, Array, Array]:
     """The posterior's mean and root at these `scales`, and better scales by MacKay's update.
 
     For a group with γ well-determined weights m, under a half-Cauchy prior of median τ₀, the scale's fixed
     point is τ² = (|m|² + τ²) / (γ + 2τ² / (τ² + τ₀²)). With no data that is τ₀.
     """
-    deviation = scales @ prior.groups * prior.decay
-    identity = jnp.broadcast_to(jnp.eye(len(deviation)), gram.shape)
-    precision = identity + gram * deviation * deviation[:, None]
-    # The relative jitter keeps the factorisation of a nearly singular matrix finite.
-    precision *= 1 + 30 * jnp.finfo(gram.dtype).eps * identity
-    root = solve_triangular(jnp.linalg.cholesky(precision), identity, lower=True)
-    projected = jnp.einsum("dgf,df->dg", root, moment * deviation, precision="highest")
-    whitened = jnp.einsum("dgf,dg->df", root, projected, precision="highest")
-    size = scales**2 * (prior.groups @ jnp.sum(whitened**2, axis=0))
-    determined = prior.groups @ jnp.sum(1 - jnp.sum(root**2, axis=1), axis=0)
+    axes = len(evidence.moment) // len(prior.decay)
+    groups = np.tile(prior.groups, axes)
+    deviation = scales @ groups * np.tile(prior.decay, axes)
+    identity = jnp.eye(len(deviation))
+    precision = identity + evidence.gram * deviation * deviation[:, None]
+    root = solve_triangular(_cholesky(precision), identity, lower=True)
+    projected = jnp.matmul(root, evidence.moment * deviation, precision="highest")
+    whitened = jnp.matmul(projected, root, precision="highest")
+    size = scales**2 * (groups @ whitened**2)
+    determined = groups @ (1 - jnp.sum(root**2, axis=0))
     pull = 2 * scales**2 / (scales**2 + typical**2)
     better = jnp.sqrt((size + scales**2) / (jnp.maximum(determined, 1e-3) + pull))
-    return whitened * deviation, root * deviation, better
+    return (whitened * deviation).reshape(axes, -1), root * deviation, better
 
 
-def _deviations(root: Array, key: Array, count: int) -> Array:
+def _cholesky(matrix: Array) -> Array:
+    """With the least relative jitter that keeps it finite: rounding can spoil a nearly singular matrix."""
+
+    def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        _, jitter = carry
+        return jnp.linalg.cholesky(matrix * (1 + jitter * jnp.eye(len(matrix)))), 10 * jitter
+
+    def failed(carry: tuple[Array, Array]) -> Array:
+        factor, jitter = carry
+        return jnp.isnan(factor[-1, -1]) & (jitter < 1)
+
+    least = jnp.asarray(30 * jnp.finfo(matrix.dtype).eps)
+    return jax.lax.while_loop(failed, attempt, (jnp.full_like(matrix, jnp.nan), least))[0]
+
+
+def _deviations(root: Array, key: Array, count: int, axes: int) -> Array:
     """[count, D, F]: draws of the weights less their mean."""
-    normal = jax.random.normal(key, (len(root), count, root.shape[1]))
-    return jnp.matmul(normal, root, precision="highest").swapaxes(0, 1)
+    normal = jax.random.normal(key, (count, len(root)))
+    return jnp.matmul(normal, root, precision="highest").reshape(count, axes, -1)

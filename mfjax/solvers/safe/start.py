@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from mfjax.config import is_traced
-from mfjax.control.constraints import Constraint
-from mfjax.control.environment import Environment
-from mfjax.control.rollout import Rollout, propagate
+from mfjax.control.constraints import Constraint, require_graded
+from mfjax.control.environment import EMPTY, Environment
+from mfjax.control.rollout import propagate
 
 AgentPolicy = Callable[[Array, Array, Array], Array]
 """(t, s [D], μ [S]) ↦ a [A]."""
@@ -22,14 +22,12 @@ def safe_actions(game: Environment, safe_policy: AgentPolicy | None, t: Array, m
     limit = game.action_limit
     if safe_policy is None:
         return jnp.zeros((len(mu), len(limit)))
-    actions = jax.vmap(safe_policy, (None, 0, None))(t, jnp.asarray(game.grid.centres), mu)
+    actions = jax.vmap(safe_policy, (None, 0, None))(
+        t, jnp.asarray(game.grid.centres), jnp.maximum(mu, EMPTY)
+    )
     if actions.size != len(mu) * len(limit):
         raise ValueError(f"safe_policy(t, s, mu) must return [{len(limit)}], got {actions.shape[1:]}")
     return actions.reshape(len(mu), -1).clip(-limit, limit)
-
-
-def safe_rollout(game: Environment, safe_policy: AgentPolicy | None) -> Rollout:
-    return propagate(game, functools.partial(safe_actions, game, safe_policy))
 
 
 def unsafe_start(game: Environment, constraint: Constraint, safe_policy: AgentPolicy | None) -> str | None:
@@ -39,6 +37,7 @@ def unsafe_start(game: Environment, constraint: Constraint, safe_policy: AgentPo
         constraint.require_scalars()
     except ValueError:  # A batch of settings for `vmap`, which has no one rollout.
         return None
+    require_graded(constraint, game.grid.cells)
     if is_traced(game, constraint):
         return None
     with jax.ensure_compile_time_eval():
@@ -56,5 +55,8 @@ def unsafe_start(game: Environment, constraint: Constraint, safe_policy: AgentPo
 
 @functools.partial(jax.jit, static_argnames="safe_policy")
 def _safe_slack(game: Environment, constraint: Constraint, safe_policy: AgentPolicy | None) -> Array:
-    """[T + 1]: the least h(μ_t) under the safe policy."""
-    return jax.vmap(lambda mu: constraint(mu).min())(safe_rollout(game, safe_policy).flow)
+    """[T + 1]: the least h(μ_t) under the safe policy. Without a drift, only h(μ_0)."""
+    controller = functools.partial(safe_actions, game, safe_policy)
+    controller(jnp.zeros((), int), game.start())  # Refuses a wrong shape, with or without a drift.
+    flow = game.start()[None] if game.drift is None else propagate(game, controller).flow
+    return jax.vmap(lambda mu: constraint(mu).min())(jnp.maximum(flow, EMPTY))

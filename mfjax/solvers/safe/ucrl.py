@@ -1,38 +1,34 @@
 """Safe-M³-UCRL: safe control while the dynamics are learnt."""
 
-import functools
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from mfjax.config import count, real
-from mfjax.control.rollout import Rollout, propagate, sample_agents
-from mfjax.solvers.base import Metrics
-from mfjax.solvers.safe.model import Experience, Model
-from mfjax.solvers.safe.planning import Forecast, PlanState, Policy, SafeSolver
+from mfjax.control.rollout import Rollout, propagate, run_fleet, sample_agents
+from mfjax.solvers.base import Metrics, Result
+from mfjax.solvers.safe.anchor import Anchor, Record, Trial
+from mfjax.solvers.safe.model import Episode, Model, Observation
+from mfjax.solvers.safe.noise import Noise, fluctuation
+from mfjax.solvers.safe.outlook import Outlook
+from mfjax.solvers.safe.planning import Forecast, Policy, SafeSolver, choose
 from mfjax.solvers.safe.regression import BayesianRegression
-
-
-class LearnerState(PlanState):
-    belief: Any
-    """The model's."""
-    data: Experience
-    """With a leading axis of episodes."""
-    key: Array
+from mfjax.solvers.safe.state import LearnerState
+from mfjax.solvers.safe.stepping import Examiner, reined_in
+from mfjax.solvers.safe.trust import Trust, floor_of
 
 
 class SafeUCRL(SafeSolver[LearnerState]):
     """Learn to steer a population under unknown dynamics, and keep a constraint in every episode.
 
-    With a model of mean m and epistemic deviation Σ, each episode solves
+    With a model of mean m and epistemic deviation Σ, each episode improves a plan for
 
         max over π and η ∈ [−1, 1] of Σ_t r_t   under   f̃ = m + βΣη
         subject to   h(μ̃_t) ≥ margin_t for t = 1..T
 
-    and executes the plan only if it passes that test. Otherwise the last accepted policy runs again.
-    Episode 0 runs the safe policy. With `constraint=None` this is M³-UCRL.
+    It then steps from the last policy seen to be safe towards that plan, only as far as the errors of its
+    earlier forecasts allow. It starts from the safe policy. With `constraint=None` this is M³-UCRL.
 
     Source: Jusup et al., "Safe Model-Based Multi-Agent Mean-Field Reinforcement Learning", AAMAS 2024.
     """
@@ -44,17 +40,19 @@ class SafeUCRL(SafeSolver[LearnerState]):
     beta: float = real(default=1.0, low=0)
     """Optimism."""
     caution: float = real(default=3.0, low=0)
-    """The margin, in root-mean-square gaps between h(μ̃_t) and h under drifts drawn from the model."""
+    """Scales the margin."""
     lipschitz: float | None = real(default=None, low=0)
-    """L_h. If given, the margin is the paper's L_h·C_{n,t} instead."""
+    """L_h. If given, the model's part of the margin is the paper's L_h·C_{n,t}."""
     probing: float = real(default=0.5, low=0)
     """The noise that a representative agent adds to its own actions, as a share of their limit."""
     rounds: int = count(default=2)
-    """Rounds of `updates` gradient steps, and so candidates tested, in an episode."""
-    planning_draws: int = count(default=2)
-    """Drifts drawn afresh for each gradient step."""
-    test_draws: int = count(default=32)
-    """Drifts drawn afresh for an episode's acceptance test."""
+    """Rounds of `updates` gradient steps in an episode."""
+    planning_draws: int = count(default=0, low=0)
+    """Drifts drawn for each gradient step, so that the plan also avoids what the model is unsure of."""
+    test_draws: int = count(default=8)
+    """Drifts drawn for an episode's acceptance test."""
+    fleet: int | None = count(default=None)
+    """The population's size, if it is finite. The margin then covers its fluctuation."""
 
     @property
     def num_steps(self) -> int:
@@ -67,70 +65,107 @@ class SafeUCRL(SafeSolver[LearnerState]):
 
     def init(self, key: Array) -> LearnerState:
         policy_key, model_key, key = jax.random.split(key, 3)
-        start = self.start(policy_key)
-        _, episode = jax.eval_shape(self._execute, start.policy, key)
-        data = jax.tree.map(lambda leaf: jnp.zeros((self.episodes, *leaf.shape), leaf.dtype), episode)
-        return LearnerState(start.policy, start.search, self.model.init(self.game, model_key), data, key)
-
-    def step(self, state: LearnerState, index: Array) -> tuple[LearnerState, Metrics]:
-        plan_key, execute_key, fit_key = jax.random.split(jax.random.fold_in(state.key, index), 3)
-        forecaster = functools.partial(self.forecast, belief=state.belief, draws=self.planning_draws)
-        examiner = functools.partial(self.forecast, belief=state.belief, draws=self.test_draws)
-        planned, forecast = self.plan(
-            state, forecaster, examiner, plan_key, index, self.rounds, ready=index > 0
+        game, (policy, search) = self.game, self.start(policy_key)
+        # Nothing has been observed yet, so these only fix the shapes.
+        flow, blank = jnp.tile(game.start(), (game.horizon + 1, 1)), jnp.zeros_like(search.squared_margin)
+        actions = jnp.zeros((*flow[1:].shape, len(game.action_limit)))
+        anchor = Anchor(policy, Rollout(flow, flow[1:], actions, blank[:, 0]), blank)
+        return LearnerState(
+            record=Record.of(anchor),
+            trial=Trial.again(anchor, blank),
+            trust=Trust.initial(policy.unit),
+            noise=Noise(jnp.asarray(1 / self.fleet if self.fleet else 0, float), blank, blank),
+            search=search,
+            belief=self.model.init(game, model_key),
+            start=game.start(),
+            episodes=jnp.zeros((), int),
+            violations=jnp.zeros((), int),
+            stranded=jnp.zeros((), bool),
+            key=key,
         )
 
-        rollout, episode = self._execute(planned.policy, execute_key)
-        data = jax.tree.map(lambda old, new: old.at[index].set(new), state.data, episode)
-        belief = self.model.fit(self.game, state.belief, data, index + 1, fit_key)
+    def step(self, state: LearnerState, index: Array) -> tuple[LearnerState, Metrics]:
+        asked = self.ask(state)
+        told, metrics = self.tell(asked, self.simulate(asked.trial.policy, state.key_for(1)))
+        # With nothing safe to run, there is no episode.
+        return told, metrics | {
+            name: jnp.where(state.stranded, jnp.nan, metrics[name]) for name in ("reward", "slack")
+        }
 
+    def result(self, state: LearnerState, metrics: Metrics) -> Result:
+        """The anchor as it was observed. If no policy was safe, the policy and its actions are NaN."""
+        anchor = state.record.anchor
+        kept = choose(state.stranded, optax.tree.scale(jnp.nan, anchor), anchor)
+        return Result(metrics, kept.policy, anchor.rollout.flow[None], kept.rollout.actions)
+
+    def simulate(self, policy: Policy, key: Array) -> Observation:
+        """One episode of the true system. Nothing else here reads its drift."""
+        game, controller, (fleet_key, key) = self.game, self.controller(policy), jax.random.split(key)
+        rollout = (
+            run_fleet(game, controller, fleet_key, self.fleet) if self.fleet else propagate(game, controller)
+        )
+        moves = sample_agents(game, rollout, key, self.agents, self.probing)
+        return Observation(
+            rollout.flow, jnp.asarray(game.grid.centres)[moves.cells], moves.actions, moves.landings
+        )
+
+    def ask(self, state: LearnerState) -> LearnerState:
+        """Plan, and put the next episode's policy in `trial`."""
+        plan_key, test_key = jax.random.split(state.key_for(0))
+        # Episode 1 repeats episode 0, to measure the system's own noise. What caused a violation was
+        # beyond forecasting, and may be anywhere, so none is risked again.
+        exploring = (state.episodes > 1) & (state.violations == 0)
+        outlook, updates = Outlook(self, state, test_key), self.rounds * self.updates
+        search = self.improve(
+            state.search, outlook.forecaster(), plan_key, state.episodes, updates, exploring
+        )
+
+        anchor, trust = state.record.anchor, state.trust
+        floor = floor_of(anchor.slack, trust, state.noise, self.caution)
+        examiner = Examiner(
+            outlook, anchor, trust, floor, self.caution, self.game.action_limit, self.constraint is not None
+        )
+        last_share = jnp.where(state.trial.is_repeat, 1, state.trial.share)
+        trial = examiner.longest_step(search.policy, jnp.minimum(4 * last_share, 1), exploring)
+        search = reined_in(search, anchor, trial, outlook.reserve)
+
+        _, slack, drawn_slacks = outlook.of_anchor
+        prior = Forecast(trial.forecast.reward, slack, self.caution**2 * drawn_slacks.var(axis=0))
+        trial = trial.replace(forecast=choose(state.episodes == 0, prior, trial.forecast))
+        return state.replace(search=search, trial=trial)
+
+    def tell(self, state: LearnerState, observed: Observation) -> tuple[LearnerState, Metrics]:
+        """Learn from an episode of the `trial` policy. Also its row of metrics."""
+        trial, flow, seen = state.trial, observed.flow, self._seen(observed)
+        actions = jax.vmap(self.controller(trial.policy))(jnp.arange(self.game.horizon), seen)
+        rollout = Rollout(flow, seen, actions, self.game.rewards(flow, actions))
         truth = self.outcome(rollout)
-        covered = jnp.abs(forecast.slack - truth.slack) <= jnp.sqrt(forecast.squared_margin)
-        metrics = self.report(truth, forecast) | {"coverage": covered.mean(dtype=float)}
-        return planned.replace(belief=belief, data=data), metrics
+        covered = jnp.abs(truth.slack - trial.forecast.slack) <= jnp.sqrt(trial.forecast.squared_margin)
+        metrics = self.report(truth, trial.forecast)
+        metrics |= {"coverage": covered.mean(dtype=float), "step_size": trial.size[-1]}
 
-    def forecast(self, policy: Policy, key: Array, belief: Any, draws: int) -> Forecast:
-        """The hallucinated outcome of `policy` and its margin. It never reads the true drift."""
-        game, model = self.game, self.model
-        controller, predict = self.controller(policy, hallucinate=True), model.predictor(game, belief)
-        actions = len(game.action_limit)
+        state = choose(state.episodes == 0, self._calibrated(state, rollout, truth), state)
+        state = state.after(rollout, truth.slack, self._h, self.constraint is not None)
+        episode = Episode(observed, seen, actions, state.noise.grain)
+        return state.replace(
+            belief=self.model.fit(self.game, state.belief, episode, state.key_for(2))
+        ), metrics
 
-        def hallucinated(mu: Array, controls: Array) -> Array:
-            mean, deviation = predict(mu, controls[:, :actions])
-            return mean + self.beta * deviation * controls[:, actions:]
+    def study(self, state: LearnerState, observed: Observation) -> LearnerState:
+        """Learn from a logged episode, whose policy is unknown."""
+        episode = Episode(observed, self._seen(observed), None, state.noise.grain)
+        belief = self.model.fit(self.game, state.belief, episode, state.key_for(2))
+        return state.replace(belief=belief, key=state.key_for(3))
 
-        if self.constraint is None:
-            return self.outcome(propagate(game, controller, hallucinated))
-        if self.lipschitz is not None:
-            rollout = propagate(game, controller, hallucinated)
-            _, deviations = jax.vmap(predict)(rollout.seen, rollout.actions)
-            margin = self.lipschitz * accumulated_uncertainty(rollout.seen, deviations)
-            hoped = self.outcome(rollout)
-            return hoped.replace(squared_margin=hoped.squared_margin + margin[:, None] ** 2)
+    def _calibrated(self, state: LearnerState, rollout: Rollout, truth: Forecast) -> LearnerState:
+        """The state in the units that the safe policy's first episode sets, and with that as its anchor."""
+        search = self.calibrate(state.search, truth)
+        safe = Anchor(state.policy.replace(unit=search.policy.unit), rollout, truth.slack)
+        scale = jnp.maximum(
+            jnp.abs(truth.slack).mean(axis=0), fluctuation(self._h, rollout.flow[-1:], 0.1)[0]
+        )
+        trial = Trial.again(safe, 0 * truth.slack)
+        return state.replace(record=Record.of(safe), trial=trial, trust=Trust.initial(scale), search=search)
 
-        drawn = model.draw(game, belief, key, draws)
-
-        def outcome_in(world: Array) -> Forecast:
-            """World 0 is the hallucinated one. One loop over all worlds compiles the rollout only once."""
-            drift = jax.tree.map(lambda leaf: leaf[world - 1], drawn)
-
-            def plausible(mu: Array, controls: Array) -> Array:
-                return model.displacements(game, drift, mu, controls[:, :actions])
-
-            dynamics = functools.partial(jax.lax.cond, world == 0, hallucinated, plausible)
-            return self.outcome(propagate(game, controller, dynamics))
-
-        worlds = jax.lax.map(outcome_in, jnp.arange(1 + len(jax.tree.leaves(drawn)[0])))
-        # Gaps are measured from the hallucinated path, so whatever η gains in h it pays for in margin.
-        gaps = worlds.slack[1:] - worlds.slack[0]
-        return Forecast(worlds.reward[0], worlds.slack[0], self.caution**2 * jnp.mean(gaps**2, axis=0))
-
-    def _execute(self, policy: Policy, key: Array) -> tuple[Rollout, Experience]:
-        rollout = propagate(self.game, self.controller(policy))
-        moves = sample_agents(self.game, rollout, key, self.agents, self.probing)
-        return rollout, Experience.of(self.game, rollout, moves)
-
-
-def accumulated_uncertainty(masses: Array, deviations: Array) -> Array:
-    """[T]: C_t = Σ_{i ≤ t} Σ_k μ_ik ‖Σ(z_ik)‖, for `masses` [T, S] and `deviations` [T, S, D]."""
-    return jnp.cumsum(jnp.sum(masses * jnp.linalg.norm(deviations, axis=-1), axis=-1))
+    def _seen(self, observed: Observation) -> Array:
+        return jax.vmap(self.game.carry)(jnp.arange(self.game.horizon), observed.flow[:-1])
