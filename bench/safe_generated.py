@@ -60,7 +60,7 @@ def summary(label: str, runs: list[Row]) -> Row:
     return {
         "kind": label,
         "runs": len(runs),
-        "with a violation": np.count_nonzero(violations),
+        "with a violation": int(np.count_nonzero(violations)),
         "most in a run": int(violations.max()),
         "unsafe results": sum(run["unsafe result"] for run in runs),
         "median share": float(np.median(shares)),

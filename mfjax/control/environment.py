@@ -161,11 +161,25 @@ class CustomEnvironment(Environment):
         if self.drift is not None:
             shape = jax.eval_shape(self.drift, *(0,) * _reads_time(self.drift), s, mu, a).shape
             self.require(shape == (axes,), f"drift(s, mu, a) must return [{axes}], got {shape}")
+        self._require_whole_action(s, mu)
         reward = jax.eval_shape(self.reward, 0, s, mu, a)
         self.require(reward.size == 1, f"reward(t, s, mu, a) must return one number, got {reward.shape}")
         if self.terminal_reward is not None:
             last = jax.eval_shape(self.terminal_reward, s, mu)
             self.require(last.size == 1, f"terminal_reward(s, mu) must return one number, got {last.shape}")
+
+    def _require_whole_action(self, s: Any, mu: Any) -> None:
+        """JAX reads a[1] of a one-component action as a[0], where NumPy objects."""
+        a: Any = np.zeros(len(self.action_limit))
+        rules = [(self.reward, (0,))] + ([(self.drift, (0,) * _reads_time(self.drift))] if self.drift else [])
+        for rule, when in rules:
+            try:
+                jax.eval_shape(lambda *z, rule=rule: rule(*z, a), *when, s, mu)
+            except IndexError as error:
+                advice = "give action_limit one entry for each component"
+                self.require(False, "an action has {} component(s), but {}: {}", len(a), error, advice)
+            except (AttributeError, TypeError):  # A rule that needs a JAX array cannot be checked this way.
+                pass
 
 
 def _reads_time(drift: Callable[..., Array]) -> bool:

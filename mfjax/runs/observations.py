@@ -33,7 +33,9 @@ def checked_observation(
     positions, actions, landings = moves.values()
     positions = _within("positions", positions, 0, 1, "[0, 1]")
     actions = _within("actions", actions, -limit, limit, f"the action limit ±{np.array2string(limit)}")
-    if not game.grid.periodic:
+    if game.grid.periodic:
+        landings = _within("landings", landings, -1, 2, "one turn of [0, 1]")
+    else:
         landings = _within("landings", landings, 0, 1, "the walls at 0 and 1")
     return Observation(flow, positions, actions, landings)
 

@@ -228,6 +228,7 @@ def test_noise_can_be_vmapped_across_both_kernels():
         (lambda: herding().replace(drift=lambda s, mu, a, t: a), r"or \(t, s, mu, a\)"),
         (lambda: play(herding().replace(drift=None), 0.0), "drift is None"),
         (lambda: run_fleet(herding(), None, jax.random.key(0), 10**9), "at most"),
+        (lambda: herding().replace(drift=lambda s, mu, a: s * a[2]), "2 component.*action_limit"),
         (lambda: herding().replace(action_limit=-1), "positive"),
         (lambda: Grid(10, dimensions=3), "1 or 2"),
     ],

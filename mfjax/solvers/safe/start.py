@@ -26,7 +26,9 @@ def safe_actions(game: Environment, safe_policy: AgentPolicy | None, t: Array, m
         t, jnp.asarray(game.grid.centres), jnp.maximum(mu, EMPTY)
     )
     if actions.size != len(mu) * len(limit):
-        raise ValueError(f"safe_policy(t, s, mu) must return [{len(limit)}], got {actions.shape[1:]}")
+        raise ValueError(
+            f"safe_policy(t, s, mu) must return [{len(limit)}], as action_limit is, got {actions.shape[1:]}"
+        )
     return actions.reshape(len(mu), -1).clip(-limit, limit)
 
 

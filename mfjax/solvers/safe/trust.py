@@ -26,6 +26,8 @@ _JOLT_DECAY = 0.97
 """Slow, because the small steps late in a run meet a jump only rarely."""
 _TINY = 0.002
 """A size so small that an error in such a step is a jolt, and says little of L."""
+_WORTH = 0.05
+"""The share of the reward gained so far that a step must promise, at a jolt as large as `scale`."""
 _NOVELTY = 0.1
 """By what part a step may make the densest cell denser."""
 _CLEARANCE = 0.85
@@ -59,11 +61,20 @@ class Trust(struct.PyTreeNode):
         crowding = (trial.flow[:-1] - before) / (jnp.maximum(densest - before, 0) + 0.01 * densest)
         return jnp.maximum(crowding.max(), trial.size[-1] / self.stride)
 
+    def is_worth(self, trial: Trial, record: Record) -> Array:
+        """Whether the step changes the reward enough to risk a jump that is larger than any so far."""
+        risk = jnp.max(self.jolt / (self.scale + 1e-20))
+        return jnp.abs(trial.forecast.reward - record.anchor.reward) >= _WORTH * risk * record.gain(
+            record.anchor
+        )
+
     def after(self, trial: Trial, slack: Array, noise: Noise) -> Self:
         """Given the trial's observed `slack` [T, C]."""
         size, error = trial.size[-1], jnp.abs(slack - trial.forecast.slack)
         error = ~trial.is_repeat * jnp.maximum(error - 3 * noise.deviation - 1e-4 * self.scale, 0)
-        shown = jnp.max((error - self.jolt) / jnp.maximum(trial.size, 0.1 * size + _TINY)[:, None], axis=0)
+        # A jolt excuses an error only where there was slack enough to absorb it.
+        excused = jnp.minimum(self.jolt, jnp.maximum(trial.forecast.slack, 0) / 5)
+        shown = jnp.max((error - excused) / jnp.maximum(trial.size, 0.1 * size + _TINY)[:, None], axis=0)
         return self.replace(
             rate=jnp.maximum(jnp.maximum(_DECAY * self.rate, _LEAST_RATE * self.scale), shown),
             jolt=jnp.maximum(_JOLT_DECAY * self.jolt, jnp.max(error - self.allowance(trial.size), axis=0)),

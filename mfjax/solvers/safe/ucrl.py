@@ -128,6 +128,10 @@ class SafeUCRL(SafeSolver[LearnerState]):
         last_share = jnp.where(state.trial.is_repeat, 1, state.trial.share)
         trial = examiner.longest_step(search.policy, jnp.minimum(4 * last_share, 1), exploring)
         search = reined_in(search, anchor, trial, outlook.reserve)
+        # Where episodes repeat exactly, staying has no risk at all.
+        trial = choose(
+            trust.is_worth(trial, state.record) | (state.noise.grain > 0), trial, Trial.again(anchor, floor)
+        )
 
         _, slack, drawn_slacks = outlook.of_anchor
         prior = Forecast(trial.forecast.reward, slack, self.caution**2 * drawn_slacks.var(axis=0))
