@@ -35,7 +35,10 @@ def _floor(work: Workload, config: Any, key: jax.Array) -> float:
         def step(state: Any) -> Any:
             return gradient_step(config, forecaster_of(config, state), state.search, 0.0)
 
-        once = floors.product_operations(lambda state: [forecaster_of(config, state)][:0], state)
+        def set_up(state: Any) -> None:
+            forecaster_of(config, state)
+
+        once = floors.product_operations(set_up, state)
         operations = once + updates * (floors.product_operations(step, state) - once)
     else:
         operations = floors.product_operations(config.update, state, 1)

@@ -34,7 +34,7 @@ def cases(study: Study, trips: Path | None) -> Iterator[Case]:
         case "swarm":
             yield "swarm", swarm, 10
         case "city":
-            for agents in (10, 5, 1):
+            for agents in (10, 1):
                 yield (
                     f"city, agents={agents}",
                     SafeUCRL(*safe_tasks.city(trips), episodes=40, agents=agents),

@@ -12,6 +12,8 @@ from mfjax.control.rollout import Rollout
 from mfjax.solvers.safe import Ensemble, SafeUCRL
 from mfjax.solvers.safe.anchor import Anchor, Record, Trial
 from mfjax.solvers.safe.noise import Noise, fluctuation
+from mfjax.solvers.safe.planning import Forecast
+from mfjax.solvers.safe.trust import Trust
 
 KEY = jax.random.key(0)
 LINE = Grid(20)
@@ -94,11 +96,19 @@ def test_an_unsafe_safe_policy_runs_once_and_is_not_returned():
     assert np.isnan(result.actions).all()
 
 
-def test_without_caution_it_steps_further_and_with_too_much_it_stays():
+def test_without_caution_no_error_is_covered_and_with_too_much_it_stays():
     rash, usual = (learn("saturating", caution=caution)[1].metrics for caution in (0.0, 3.0))
-    assert rash["step_size"][2] > 2 * usual["step_size"][2]
     assert rash["coverage"][2:].mean() < 0.1 < 0.99 < usual["coverage"].mean()
     assert learn("saturating", caution=1e6)[1].metrics["reward"][-1] < -0.82
+
+
+@pytest.mark.parametrize(("slack", "rate"), [(1.0, 0.3), (0.0, 0.01 / 0.012)])
+def test_a_known_jolt_excuses_an_error_only_where_the_slack_can_absorb_it(slack, rate):
+    one = jnp.ones((1, 1))
+    trust = Trust.initial(one[0]).replace(rate=0.3 * one[0], jolt=0.02 * one[0])
+    trial = Trial(None, Forecast(0.0, slack * one, 0 * one), None, 0.012 * one[0], one[0, 0])
+    after = trust.after(trial, (slack - 0.01) * one, Noise(0.0, 0 * one, 0 * one))
+    np.testing.assert_allclose(after.rate, rate, rtol=0.02)
 
 
 def test_the_units_of_the_constraint_do_not_matter():

@@ -51,6 +51,5 @@ def _tilted(moved: Array, actions: Array, slopes: Array) -> Array:
 @_tilted.defjvp
 def _tilt(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     (moved, _, slopes), (d_moved, d_actions, _) = primals, tangents
-    return moved, d_moved + jnp.sum(
-        jnp.where(jnp.isfinite(slopes), slopes, 0) * d_actions.T[..., None], axis=0
-    )
+    finite = jnp.where(jnp.isfinite(slopes), slopes, 0)
+    return moved, d_moved + jnp.sum(finite * d_actions.T[..., None], axis=0)

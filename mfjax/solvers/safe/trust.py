@@ -64,9 +64,8 @@ class Trust(struct.PyTreeNode):
     def is_worth(self, trial: Trial, record: Record) -> Array:
         """Whether the step changes the reward enough to risk a jump that is larger than any so far."""
         risk = jnp.max(self.jolt / (self.scale + 1e-20))
-        return jnp.abs(trial.forecast.reward - record.anchor.reward) >= _WORTH * risk * record.gain(
-            record.anchor
-        )
+        promised = jnp.abs(trial.forecast.reward - record.anchor.reward)
+        return promised >= _WORTH * risk * record.gain(record.anchor)
 
     def after(self, trial: Trial, slack: Array, noise: Noise) -> Self:
         """Given the trial's observed `slack` [T, C]."""
