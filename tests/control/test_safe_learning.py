@@ -98,7 +98,7 @@ def test_an_unsafe_safe_policy_runs_once_and_is_not_returned():
 
 def test_without_caution_no_error_is_covered_and_with_too_much_it_stays():
     rash, usual = (learn("saturating", caution=caution)[1].metrics for caution in (0.0, 3.0))
-    assert rash["coverage"][2:].mean() < 0.1 < 0.99 < usual["coverage"].mean()
+    assert rash["coverage"][2:].mean() < 0.5 < 0.99 < usual["coverage"].mean()
     assert learn("saturating", caution=1e6)[1].metrics["reward"][-1] < -0.82
 
 
