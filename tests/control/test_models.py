@@ -86,3 +86,13 @@ def test_the_fast_products_have_the_plain_gradient(float64):
 
     for product in (narrow_product, lambda x, kernel: wide_product(x, x.T, kernel)):
         chex.assert_trees_all_close(derivatives(product), derivatives(jnp.matmul), rtol=1e-12)
+
+
+def test_one_process_may_use_the_model_in_both_precisions():
+    alive = []  # JAX remembers a constant only while a trace holds it.
+    for wide in (True, False, True):
+        with jax.enable_x64(wide):
+            alive.append(
+                jax.jit(lambda key: BayesianRegression().init(CROWDED, key)).trace(jax.random.key(0))
+            )
+            assert alive[-1].lower().out_info.root.dtype == (jnp.float64 if wide else jnp.float32)

@@ -1,5 +1,6 @@
 """The features ψ_j(t, μ, a) φ_b(s) that `BayesianRegression` weighs, and the prior on their weights."""
 
+import copy
 import functools
 import itertools
 from typing import NamedTuple
@@ -98,8 +99,13 @@ def products(x: Array, y: Array) -> Array:
     return jax.lax.collapse(x[:, None] * y, 0, 2)
 
 
-@functools.cache
 def prior_of(terms: Terms) -> Prior:
+    """A copy, as JAX remembers the precision in which it first read an array, even if that then changes."""
+    return copy.deepcopy(_prior_of(terms))
+
+
+@functools.cache
+def _prior_of(terms: Terms) -> Prior:
     """Each group's features add up to a function whose prior deviation is about the group's scale."""
     grid, shapes = terms.grid, []
     decays: list[float] = []
