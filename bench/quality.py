@@ -1,6 +1,6 @@
 """How good the solutions are at the default settings.
 
-python -m bench.quality dmomd dafp solve simulators crowds
+python -m bench.quality solve simulators crowds
 """
 
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ import tyro
 import mfjax
 from bench.timing import OUT, Row, compiled_training, report, timed
 from mfjax.games import GAMES
-from tests.helpers import monotone_game, reference, riccati
+from tests.helpers import reference, riccati
 
 
 def runs_of(config: Any, seeds: int) -> tuple[float, list[mfjax.Result]]:
@@ -23,30 +23,6 @@ def runs_of(config: Any, seeds: int) -> tuple[float, list[mfjax.Result]]:
     _, run = compiled_training(config)
     seconds, results = zip(*(timed(run, seed) for seed in range(seeds)), strict=True)
     return float(np.median(seconds)), list(results)
-
-
-def deep(solver: type, seeds: int) -> Iterator[Row]:
-    games = {
-        name: mfjax.make(name) for name in ("four_rooms", "linear_quadratic", "congestion", "chasing", "sis")
-    }
-    for seed, scale in enumerate([0.01, 1.0, 100.0]):
-        games[f"random monotone × {scale:g}"] = monotone_game(
-            10 + seed, scale, states=20, actions=4, horizon=15
-        )
-    for name, game in games.items():
-        count = 8 if name == "four_rooms" else min(seeds, 2) if "random" in name else seeds
-        seconds, results = runs_of(solver(game), count)
-        curves = np.array([result.metrics["exploitability"] for result in results], float)
-        yield {
-            "game": name,
-            "seeds": count,
-            "uniform": curves[0, 0],
-            "median": np.median(curves[:, -1]),
-            "worst": curves[:, -1].max(),
-            "worst, % of uniform": 100 * curves[:, -1].max() / curves[0, 0],
-            "worst seed's lowest": curves.min(1).max(),
-            "s a seed": seconds,
-        }
 
 
 def solve() -> Iterator[Row]:
@@ -112,13 +88,11 @@ def crowds() -> Iterator[Row]:
 
 
 def main(
-    parts: tyro.conf.Positional[tuple[Literal["dmomd", "dafp", "solve", "simulators", "crowds"], ...]],
+    parts: tyro.conf.Positional[tuple[Literal["solve", "simulators", "crowds"], ...]],
     seeds: int = 3,
     out: Path = OUT,
 ) -> None:
     studies = {
-        "dmomd": lambda: deep(mfjax.DMOMD, seeds),
-        "dafp": lambda: deep(mfjax.DAFP, seeds),
         "solve": solve,
         "simulators": lambda: simulators(seeds),
         "crowds": crowds,
