@@ -20,8 +20,12 @@ from mfjax.games import GAMES
 
 def antisymmetric(seed: int, size: int) -> np.ndarray:
     """Payoffs [size, size] under which each choice beats some others by as much as they lose to it."""
-    entries = np.random.default_rng(seed).normal(size=(size, size))
-    return entries - entries.T
+    random = np.random.default_rng(seed)
+    while True:
+        entries = random.normal(size=(size, size))
+        payoffs = entries - entries.T
+        if (payoffs < 0).any(1).all():  # A choice that nothing beats would end all cycling.
+            return payoffs
 
 
 def _chase(payoffs: Array, costs: Array, t: Array, mu: Array) -> Array:
