@@ -13,7 +13,7 @@ from mfjax.meanfield.sampling import roll_out
 from mfjax.numerics import mask
 from mfjax.solvers.deep.base import DeepState, GreedySolver
 from mfjax.solvers.deep.crowd import Crowd
-from mfjax.solvers.deep.networks import ActionScores, NetworkPolicy, fit
+from mfjax.solvers.deep.networks import ActionScores, NetworkPolicy, fit, trainable
 from mfjax.solvers.deep.q_learning import flatten
 from mfjax.solvers.deep.reservoir import Reservoir
 
@@ -104,11 +104,11 @@ class DAFP(GreedySolver):
         key, q_key, average_key, crowd_key = jax.random.split(key, 4)
         network = ActionScores(self.network, dueling=False)
         # Temperature 1, as in the fit: at any other, the policy played would not be the average.
-        policy = NetworkPolicy(network, self.first_params(network, average_key), jnp.ones(()))
+        policy = NetworkPolicy(network, network.first_variables(average_key, self.game), jnp.ones(()))
         crowd = self.gather(policy, crowd_key)
         batch = jax.eval_shape(lambda: self.demonstrate(policy.probabilities, crowd, key))
         reservoir = Reservoir.empty(batch, max(1, min(self.capacity, self.offered)))
-        average = Average(reservoir, self.average_optimizer.init(policy.params))
+        average = Average(reservoir, self.average_optimizer.init(trainable(policy.params)))
         return DeepState(key, self.first_learner(self.q_optimizer, q_key), crowd, average)
 
     def update(self, state: DeepState, iteration: Array) -> DeepState:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
+from flax.errors import InvalidRngError, ModifyScopeVariableError
 from jax import Array
 
 from mfjax.compiling import on_cpu
@@ -17,6 +18,24 @@ from mfjax.games.base import ramps
 from mfjax.meanfield.policies import Policy
 from mfjax.numerics import in_row_order, log_boltzmann, mask, total
 from mfjax.solvers.deep.columns import dense
+
+_RANDOM = (
+    "draws random numbers, as dropout does, but a policy must give the same answer each time: "
+    "remove the layer, or build it with deterministic=True"
+)
+_STATEFUL = (
+    "updates its own variables, as batch norm does, but it sees one situation at a time and only `params` "
+    "is trained: use nn.LayerNorm, or build the layer with use_running_average=True"
+)
+_UNSUPPORTED = {
+    "InvalidRngError": _RANDOM,
+    '"deterministic"': _RANDOM,
+    "ModifyScopeVariableError": _STATEFUL,
+    '"use_running_average"': _STATEFUL,
+    "__call__() missing": "must take the features alone. Give any other argument, such as the `train` of "
+    "dropout or batch norm, a default that turns those layers off",
+}
+"""What flax's errors say, and what that means here."""
 
 
 class MLP(nn.Module):
@@ -58,6 +77,21 @@ class ActionScores(nn.Module):
             return scores
         value, advantages = scores[-1], 2 * scores[:-1]
         return value + advantages - total(advantages * legal, 0) / total(legal, 0)
+
+    @nn.nowrap
+    def first_variables(self, key: Array, game: Simulator) -> Any:
+        """Raises unless the torso is a fixed function of its features."""
+        zero = jnp.zeros((), int)
+        situation = game, zero, zero, game.reset(key, zero)
+        try:
+            variables = self.init(key, *situation)
+            jax.eval_shape(self.apply, variables, *situation)
+        except (InvalidRngError, ModifyScopeVariableError, ValueError, TypeError) as error:
+            for sign, cause in _UNSUPPORTED.items():
+                if sign in f"{type(error).__name__} {error}":
+                    raise ValueError(f"the network {type(self.torso).__name__} {cause}") from error
+            raise
+        return variables
 
     @nn.nowrap
     def of_batch(self, params: Any, game: Simulator, situations: tuple[Array, Array, Any]) -> Array:
@@ -121,19 +155,25 @@ def decayed_muon(learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransfo
     return muon(learning_rate, weight_decay=0.3)
 
 
+def trainable(variables: Any) -> Any:
+    """The `params` collection. A network's other variables keep their first values."""
+    return {"params": variables["params"]}
+
+
 def fit(
     loss: Callable[..., Array],
     optimizer: optax.GradientTransformation,
-    params: Any,
+    variables: Any,
     opt_state: Any,
     data: Any,
 ) -> tuple[Any, Any]:
-    """One gradient step on the mean of `loss(params, batch)` for each batch of `data` [steps, batch]."""
+    """One gradient step on the mean of `loss(variables, batch)` for each batch of `data` [steps, batch]."""
 
     def descend(carry: tuple[Any, Any], batch: Any) -> tuple[tuple[Any, Any], None]:
         params, opt_state = carry
-        gradient = jax.grad(lambda params: loss(params, batch).mean())(params)
+        gradient = jax.grad(lambda params: loss(variables | params, batch).mean())(params)
         updates, opt_state = optimizer.update(gradient, opt_state, params)
         return (optax.apply_updates(params, updates), opt_state), None
 
-    return jax.lax.scan(descend, (params, opt_state), data)[0]
+    params, opt_state = jax.lax.scan(descend, (trainable(variables), opt_state), data)[0]
+    return variables | params, opt_state

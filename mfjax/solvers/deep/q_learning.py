@@ -15,13 +15,12 @@ from mfjax.config import Config, count, flag, real, static
 from mfjax.games import MeanField, Simulator
 from mfjax.meanfield.sampling import Episodes, roll_out
 from mfjax.numerics import log_boltzmann, mask, normalise
-from mfjax.solvers.deep.networks import MLP, ActionScores, fit, muon
+from mfjax.solvers.deep.networks import MLP, ActionScores, fit, muon, trainable
 from mfjax.solvers.deep.retrace import Note, pick, retrace, sum_backwards
 from mfjax.solvers.targets import Munchausen
 
-Optimizer: TypeAlias = (
-    optax.GradientTransformation | Callable[[optax.ScalarOrSchedule], optax.GradientTransformation]
-)
+Finished: TypeAlias = optax.GradientTransformation | optax.MultiSteps
+Optimizer: TypeAlias = Finished | Callable[[optax.ScalarOrSchedule], Finished]
 Rule = Callable[[Array, Array, Any], Array]
 """(t, population, state) → one number for each action."""
 
@@ -75,7 +74,7 @@ class QLearning(Config):
     def validate(self) -> None:
         super().validate()
         self.require(isinstance(self.network, nn.Module), "network must be a flax.linen module")
-        usable = callable(self.optimizer) or isinstance(self.optimizer, optax.GradientTransformation)
+        usable = callable(self.optimizer) or isinstance(self.optimizer, Finished)
         self.require(usable, "optimizer must be an optax optimiser, or a function from the rate to one")
 
     def equation(self, unit: Array) -> Munchausen:
@@ -93,17 +92,15 @@ class QLearning(Config):
     def build_optimizer(
         self, learning_rate: float, anneal: float, steps: int
     ) -> optax.GradientTransformation:
-        if isinstance(self.optimizer, optax.GradientTransformation):
-            return self.optimizer
-        return self.optimizer(lambda step: learning_rate * (1 - anneal * step / max(steps, 1)))
+        def rate(step: Any) -> Any:
+            return learning_rate * (1 - anneal * step / max(steps, 1))
 
-    def first_params(self, network: ActionScores, key: Array) -> Any:
-        zero = jnp.zeros((), int)
-        return network.init(key, self.game, zero, zero, self.game.reset(key, zero))
+        built = self.optimizer if isinstance(self.optimizer, Finished) else self.optimizer(rate)
+        return optax.GradientTransformation(built.init, built.update)  # type: ignore[arg-type]
 
     def first_learner(self, optimizer: optax.GradientTransformation, key: Array) -> Learner:
-        params = self.first_params(self.q_network, key)
-        return Learner(params, optimizer.init(params), jnp.zeros(()))
+        params = self.q_network.first_variables(key, self.game)
+        return Learner(params, optimizer.init(trainable(params)), jnp.zeros(()))
 
     def unit(self, learner: Learner) -> Array:
         """The reward that the network's value 1 stands for."""
