@@ -5,16 +5,21 @@ changing one never recompiles. Unlike `flax.struct`, JAX rebuilds these objects 
 constructor, so the checks see only what a user passed.
 """
 
+import copy
 import dataclasses
+import inspect
 import math
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import MISSING
+from functools import partial
 from typing import Any, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from mfjax.snapshot import Snapshot, is_users, snapshot
 
 
 def is_traced(*values: Any) -> bool:
@@ -29,9 +34,11 @@ def require_known(kind: str, name: str, valid: Iterable[str]) -> None:
         raise ValueError(f"unknown {kind} {name!r}; valid names: {', '.join(valid)}")
 
 
-def _field(default: Any, kind: str, valid: str, clean: Callable[[Any], Any], kw_only: bool = False) -> Any:
+def _field(
+    default: Any, kind: str, valid: str, clean: Callable, kw_only: bool = False, optional: bool = False
+) -> Any:
     """`clean` returns the value in its one canonical form, or None if it is not `valid`."""
-    metadata = {"kind": kind, "valid": valid, "clean": clean}
+    metadata = {"kind": kind, "valid": valid, "clean": clean, "optional": optional or default is None}
     return dataclasses.field(default=default, kw_only=kw_only, metadata=metadata)
 
 
@@ -47,7 +54,12 @@ def _floats(value: Any) -> Any:
 
 
 def real(
-    *, default: Any = MISSING, above: float = -math.inf, low: float = -math.inf, high: float = math.inf
+    *,
+    default: Any = MISSING,
+    above: float = -math.inf,
+    low: float = -math.inf,
+    high: float = math.inf,
+    kw_only: bool = False,
 ) -> Any:
     """A finite real number, greater than `above` and within [`low`, `high`]. A leaf."""
 
@@ -60,7 +72,7 @@ def real(
         return values if values.ndim else float(values)
 
     limits = [f"{sign} {at:g}" for sign, at in ((">", above), (">=", low), ("<=", high)) if math.isfinite(at)]
-    return _field(default, "real", f"a finite number {' and '.join(limits)}".strip(), clean)
+    return _field(default, "real", f"a finite number {' and '.join(limits)}".strip(), clean, kw_only)
 
 
 def array(*, default: Any = MISSING, kw_only: bool = False) -> Any:
@@ -107,6 +119,15 @@ def pairs(*, default: Any = MISSING) -> Any:
     return _field(default, "static", "a list of pairs", clean)
 
 
+def rule(*, default: Any = MISSING, optional: bool = False) -> Any:
+    """A user's function, with the values that it reads when the config is built. Static."""
+
+    def clean(value: Any) -> Snapshot | None:
+        return snapshot(value) if callable(value) else None
+
+    return _field(default, "static", "a function", clean, optional=optional)
+
+
 def static(*, default: Any = MISSING) -> Any:
     """Any other hashable value that is part of the compiled program, such as a network."""
     return dataclasses.field(default=default, metadata={"kind": "static"})
@@ -117,18 +138,45 @@ def is_static(field: dataclasses.Field) -> bool:
     return field.metadata.get("kind") == "static"
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(real, array, count, choice, flag, pairs, static))
+def _restate_fields(cls: type) -> None:
+    """`horizon = 3` in a subclass's body gives the inherited field a new default, and keeps its checks."""
+    annotations = dict(inspect.get_annotations(cls))
+    for field in dataclasses.fields(cls):
+        name = field.name
+        owner = next((owner for owner in cls.__mro__ if name in vars(owner)), None)
+        if owner is None or "__dataclass_fields__" in vars(owner):
+            continue
+        if isinstance(value := vars(owner)[name], dataclasses.Field):
+            annotations.setdefault(name, field.type)
+            continue
+        if isinstance(value, property):
+            raise TypeError(f"{name} is a parameter of {cls.__name__}: give it a value, and not a property")
+        default: Any = (
+            {"default": value}
+            if isinstance(value, Hashable)
+            else {"default_factory": partial(copy.copy, value)}
+        )
+        setattr(cls, name, dataclasses.field(**default, kw_only=field.kw_only, metadata=field.metadata))
+        annotations[name] = field.type
+    cls.__annotations__ = annotations
+
+
+@dataclass_transform(
+    frozen_default=True, field_specifiers=(real, array, count, choice, flag, pairs, rule, static)
+)
 @dataclasses.dataclass(frozen=True, eq=False)
 class Config:
     """Declare fields with `real`, `array`, `count`, `choice`, `static` and the like; a bare one is a subtree.
 
-    A field whose default is None also accepts None.
+    A field whose default is None also accepts None. The methods of a user's subclass run with the values
+    that they read when the config was built.
     """
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        _restate_fields(cls)
         fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False)(cls))
-        statics = [field.name for field in fields if is_static(field)]
+        statics = [field.name for field in fields if is_static(field)] + ["_members", "_code"]
         children = [field.name for field in fields if not is_static(field)]
 
         def flatten(self: Config) -> tuple[list, tuple]:
@@ -147,16 +195,32 @@ class Config:
             require_known(f"{cls.__name__} parameter", name, (f.name for f in dataclasses.fields(cls)))
         return super().__new__(cls)
 
+    def __getattribute__(self, name: str) -> Any:
+        members: Snapshot | None = object.__getattribute__(self, "__dict__").get("_members")
+        if members is None or name not in members.copy:
+            return object.__getattribute__(self, name)
+        member = members.copy[name]
+        return member.__get__(self, type(self)) if hasattr(member, "__get__") else member
+
     def __post_init__(self) -> None:
+        vars(self)["_members"] = snapshot(type(self)) if is_users(type(self)) else None
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if "clean" in field.metadata and not (value is None and field.default is None):
+            if "clean" in field.metadata and not (value is None and field.metadata["optional"]):
                 cleaned = field.metadata["clean"](value)
                 self.require(
                     cleaned is not None, f"{field.name} must be {field.metadata['valid']}, got {{!r}}", value
                 )
                 vars(self)[field.name] = cleaned
+        # A network or the like is left as it is, but compiles again if what its code reads has changed.
+        held = [getattr(self, field.name) for field in dataclasses.fields(self) if is_static(field)]
+        code = [value if inspect.isfunction(value) else type(value) for value in held]
+        vars(self)["_code"] = tuple(map(snapshot, filter(is_users, code)))
         self.validate()
+
+    @property
+    def is_built_in(self) -> bool:
+        return type(self).__module__.startswith("mfjax.")
 
     def validate(self) -> None:
         """Override to check fields against one another. Leaves may be traced: see `is_traced`."""
@@ -168,7 +232,9 @@ class Config:
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some fields changed."""
-        return dataclasses.replace(self, **changes)
+        changed = dataclasses.replace(self, **changes)
+        vars(changed)["_members"] = vars(self)["_members"]
+        return changed
 
     def on_device(self) -> Self:
         """A copy for use inside one run: leaves are JAX arrays, with floats in the default precision."""

@@ -19,6 +19,7 @@ from mfjax.memory import host_bytes
 from tests.helpers import KEY
 
 LAYERS = [
+    "snapshot indexing dependence",
     "config memory numerics compiling",
     "games control",
     "meanfield",

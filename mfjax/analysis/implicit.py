@@ -10,12 +10,15 @@ from jax.scipy.sparse.linalg import gmres
 
 from mfjax.compiling import TunedJit
 from mfjax.config import is_traced
+from mfjax.dependence import guard_derivative
 from mfjax.games import Game
 from mfjax.meanfield import exact
+from mfjax.meanfield.derivatives import why_no_derivative
 from mfjax.meanfield.policies import require_enumerable, to_public
 from mfjax.numerics import log_softmax, mask, softmax
 from mfjax.solvers.exact.base import ExactState
-from mfjax.solvers.exact.extragradient import Mirror
+from mfjax.solvers.exact.mirror import Mirror
+from mfjax.solvers.exact.stakes import survey
 from mfjax.solvers.targets import Munchausen
 
 
@@ -55,9 +58,14 @@ def _equilibrium(game: Game, temperature: Array | float, iterations: int) -> Arr
         return logits - jnp.where(legal, response, 0)
 
     def find_root(residual: Callable[[Array], Array], logits: Array) -> Array:
+        ordinary = survey(game).ordinary + 10 * temperature
+
+        def step(_: Array, iterate: Mirror) -> Mirror:
+            return iterate.step(lambda logits, _: soft_q(logits), legal, ordinary)[0]
+
         def advance(carry: tuple[Mirror, Array, Array]) -> tuple[Mirror, Array, Array]:
             iterate, steps, _ = carry
-            iterate = jax.lax.fori_loop(0, 20, lambda _, iterate: iterate.step(soft_q, legal)[0], iterate)
+            iterate = jax.lax.fori_loop(0, 20, step, iterate)
             state, q = soft_q(iterate.logits)
             gaps = jnp.abs(softmax(iterate.logits + q / temperature, -2) - state.policy)
             return iterate, steps + 20, jnp.sum(state.flow[:-1, :, None] * gaps) / game.horizon
@@ -81,4 +89,4 @@ def _equilibrium(game: Game, temperature: Array | float, iterations: int) -> Arr
     logits = jax.lax.custom_root(
         residual, jnp.zeros_like(exact.uniform_policy(game)), find_root, solve_linear
     )
-    return to_public(softmax(mask(logits, legal), -2))
+    return guard_derivative(to_public(softmax(mask(logits, legal), -2)), game, why_no_derivative)

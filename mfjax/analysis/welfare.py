@@ -1,5 +1,7 @@
 """What selfishness costs."""
 
+import warnings
+
 import jax
 from jax import Array
 
@@ -17,11 +19,12 @@ def price_of_anarchy(game: Game) -> Array:
     """
     equilibrium = solve(game)
     if not equilibrium.converged:
-        raise ValueError(
-            f"solve found no equilibrium; its best scored {equilibrium.metrics['exploitability'][-1]:g}"
-        )
+        raise ValueError(f"solve found no equilibrium; it has {equilibrium.verdict}")
+    optimum = train(SocialOptimum(game), jax.random.key(0))
+    if not optimum.converged:
+        warnings.warn(f"this is a lower bound, as SocialOptimum has {optimum.verdict}", stacklevel=2)
     selfish = value(game, equilibrium.policy).sum()
-    best = max(selfish, train(SocialOptimum(game), jax.random.key(0)).metrics["welfare"].max())
+    best = max(selfish, optimum.metrics["welfare"][-1])
     if selfish * best <= 0:
         raise ValueError(
             f"the ratio needs welfare of one sign, but it is {selfish:g} at equilibrium and {best:g} at best"

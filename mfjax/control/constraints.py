@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mfjax.config import Config, array, is_traced, real, static
+from mfjax.config import Config, array, is_traced, real, rule
 
 
 def entropy(mu: Array) -> Array:
@@ -67,7 +67,7 @@ class MinShare(_DistrictShare):
 
 
 class _Function(Constraint):
-    h: Callable[[Array], Array] = static()
+    h: Callable[[Array], Array] = rule()
 
     def __call__(self, mu: Array) -> Array:
         return jnp.asarray(self.h(mu))

@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from mfjax.config import Config, array, count, is_traced, real, static
+from mfjax.config import Config, array, count, is_traced, real, rule, static
 from mfjax.control.grid import Grid
+from mfjax.indexing import Limits, strictly
 
 EMPTY = 1e-12
 """A rule reads every cell as holding at least this much, so that √μ and log μ have finite slopes."""
@@ -65,7 +66,8 @@ class Environment(Config, abc.ABC):
         # Each agent's reward may read all of μ, so on a large grid the steps take turns.
         together = self.horizon if self.horizon * self.grid.cells**2 < 10**8 else None
         steps = jnp.arange(self.horizon), flow[:-1], actions
-        reward = jax.checkpoint(lambda step: self.population_reward(*step), prevent_cse=False)
+        rule = self._strictly(self.population_reward, (self.horizon,))
+        reward = jax.checkpoint(lambda step: rule(*step), prevent_cse=False)
         paid = jax.lax.map(reward, steps, batch_size=together)
         return paid.at[-1].add(self.population_terminal_reward(flow[-1]))
 
@@ -101,7 +103,14 @@ class Environment(Config, abc.ABC):
         when = (t,) if _reads_time(self.drift) else ()
         mu = jnp.maximum(mu, EMPTY)
         positions = jnp.asarray(self.grid.centres) if positions is None else positions
-        return jax.vmap(lambda s, a: self.drift(*when, s, mu, a))(positions, actions)
+        drift = self._strictly(self.drift, (self.horizon,) * len(when))
+        return jax.vmap(lambda s, a: drift(*when, s, mu, a))(positions, actions)
+
+    def _strictly(self, rule: Callable[..., Array], limits: Limits) -> Callable[..., Array]:
+        """A user's rule gives NaN where it reads past the end of an array."""
+        return (
+            rule if self.is_built_in and not isinstance(self, CustomEnvironment) else strictly(rule, limits)
+        )
 
     def validate(self) -> None:
         if self.initial is None or is_traced(self.initial):
@@ -123,15 +132,15 @@ class CustomEnvironment(Environment):
     """
 
     grid: Grid = static()
-    drift: Callable[..., Array] | None = static()
-    reward: Callable[[Array, Array, Array, Array], Array] = static()
+    drift: Callable[..., Array] | None = rule(optional=True)
+    reward: Callable[[Array, Array, Array, Array], Array] = rule()
     noise: float = real(above=0)
     """The deviation of one step's noise on each axis."""
     horizon: int = count()
     action_limit: Any = array(default=1.0)
     """[A], or one number for an action with one component an axis."""
     initial: Any = array(default=None)
-    terminal_reward: Callable[[Array, Array], Array] | None = static(default=None)
+    terminal_reward: Callable[[Array, Array], Array] | None = rule(default=None)
     """(s, mu) ↦ what an agent earns after the last step."""
 
     def population_reward(self, t: Array, mu: Array, actions: Array) -> Array:
@@ -172,9 +181,9 @@ class CustomEnvironment(Environment):
         """JAX reads a[1] of a one-component action as a[0], where NumPy objects."""
         a: Any = np.zeros(len(self.action_limit))
         rules = [(self.reward, (0,))] + ([(self.drift, (0,) * _reads_time(self.drift))] if self.drift else [])
-        for rule, when in rules:
+        for function, when in rules:
             try:
-                jax.eval_shape(lambda *z, rule=rule: rule(*z, a), *when, s, mu)
+                jax.eval_shape(lambda *z, function=function: function(*z, a), *when, s, mu)
             except IndexError as error:
                 advice = "give action_limit one entry for each component"
                 self.require(False, "an action has {} component(s), but {}: {}", len(a), error, advice)

@@ -14,6 +14,8 @@ from jax import Array, lax
 from jax.extend import core
 from jax.interpreters import batching
 
+from mfjax.indexing import index_ranges
+
 
 def over_agents(rule: Callable[[Array, Array, Array], Any], sizes: tuple[int, int, int]) -> Any:
     """`rule(population, state, action)` for `sizes` = (P, S, A) of them, as [..., P, A, S]."""
@@ -26,16 +28,10 @@ def over_agents(rule: Callable[[Array, Array, Array], Any], sizes: tuple[int, in
 
 def _with_lookups(program: Any, sizes: tuple[int, ...]) -> Any:
     """`program`, in which each slice knows the axes that an argument runs along from end to end."""
-    ranges = {id(argument): size for argument, size in zip(program.invars, sizes, strict=True)}
-    never, equations = set(), []
+    ranges, equations = index_ranges(program, sizes), []
     for equation in program.eqns:
-        inputs, output = [id(value) for value in equation.invars], id(next(iter(equation.outvars), None))
-        # NumPy's indexing is traced as `where(index < 0, index + size, index)`.
-        if equation.primitive is lax.lt_p and inputs[0] in ranges and _is_zero(equation.invars[1]):
-            never.add(output)
-        elif equation.primitive is lax.select_n_p and inputs[0] in never and inputs[1] in ranges:
-            ranges[output] = ranges[inputs[1]]
-        elif equation.primitive is lax.dynamic_slice_p:
+        if equation.primitive is lax.dynamic_slice_p:
+            inputs = [id(value) for value in equation.invars]
             widths, shape = equation.params["slice_sizes"], equation.invars[0].aval.shape
             whole = tuple(
                 i for i, size in enumerate(shape) if (ranges.get(inputs[1 + i]), widths[i]) == (size, 1)
@@ -44,10 +40,6 @@ def _with_lookups(program: Any, sizes: tuple[int, ...]) -> Any:
                 equation = equation.replace(primitive=_lookup, params={"widths": widths, "whole": whole})
         equations.append(equation)
     return program.replace(eqns=equations)
-
-
-def _is_zero(value: Any) -> bool:
-    return isinstance(value, core.Literal) and value.val == 0
 
 
 def _batch(

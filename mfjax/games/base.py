@@ -2,7 +2,8 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +15,8 @@ from mfjax.config import array, is_traced
 from mfjax.games.agents import over_agents
 from mfjax.games.kernels import TOLERANCE, Kernel, kernel_of
 from mfjax.games.simulator import Simulator
+from mfjax.indexing import strictly
 from mfjax.memory import require_memory
-
-_TABLE_OF_RULE = {
-    "outcomes": "kernel",
-    "legal": "legal_table",
-    "reward": "reward_table",
-    "terminal_reward": "terminal_table",
-}
 
 
 class MeanField(NamedTuple):
@@ -36,16 +31,32 @@ class MeanField(NamedTuple):
 class Game(Simulator):
     """A game on states 0..S−1. Exact flows, Bellman backups and sampling all derive from `outcomes`."""
 
+    _TABLE_OF_RULE: ClassVar[dict[str, str]] = {
+        "outcomes": "kernel",
+        "legal": "legal_table",
+        "reward": "reward_table",
+        "terminal_reward": "terminal_table",
+    }
+
     def __init_subclass__(cls) -> None:
         """A parent's faster table states the parent's rule, so a class that changes the rule loses it.
 
         A rule that reads its own table must name the class, as `self`'s table may be derived from the rule.
         """
         super().__init_subclass__()
-        for rule, table in _TABLE_OF_RULE.items():
+        for rule, table in cls._TABLE_OF_RULE.items():
             nearest = next(names for names in map(vars, cls.__mro__) if rule in names or table in names)
             if table not in nearest:
                 setattr(cls, table, getattr(Game, table))
+
+    def __post_init__(self) -> None:
+        sources = {"step": "outcomes", "reset": "initial_distribution", "summarise": "the rules that read it"}
+        for name, source in sources.items():
+            self.require(
+                getattr(type(self), name) is getattr(Game, name),
+                f"exact flows would ignore your `{name}`, which a Game derives; override {source} instead",
+            )
+        super().__post_init__()
 
     @property
     @abc.abstractmethod
@@ -70,27 +81,40 @@ class Game(Simulator):
     def observe(self, state: Array) -> Array:
         return jax.nn.one_hot(state, self.num_states)
 
+    def without_jumps(self) -> Self:
+        """A like game whose rules do not round what the crowd does. `SocialOptimum` steers by it."""
+        return self
+
     # The rest derives from the rules above. Tables are [P, A, S], as states last is what vectorises.
 
-    def over_agents(self, rule: Callable[[Array, Array, Array], Any]) -> Any:
-        """`rule(population, state, action)` for every agent, as [..., P, A, S]."""
-        return over_agents(rule, (self.num_populations, self.num_states, self.num_actions))
+    def over_agents(self, rule: Callable[[Array, Array, Array, Array], Any], t: Any = 0) -> Any:
+        """`rule(t, population, state, action)` for every agent, as [..., P, A, S]."""
+        sizes = self.num_populations, self.num_states, self.num_actions
+        rule = rule if self.is_built_in else strictly(rule, (self.horizon, *sizes))
+        return over_agents(partial(rule, t), sizes)
 
     def legal_table(self) -> Array:
         """[A, S]."""
-        return jax.vmap(self.legal, out_axes=-1)(jnp.arange(self.num_states))
+        legal = self.legal if self.is_built_in else strictly(self.legal, (self.num_states,))
+        return jax.vmap(lambda state: jnp.asarray(legal(state)) != 0, out_axes=-1)(
+            jnp.arange(self.num_states)
+        )
 
     def reward_table(self, t: Array, field: MeanField) -> Array:
         """[P, A, S]."""
-        return self.over_agents(lambda p, x, a: jnp.asarray(self.reward(t, p, x, a, field), float))
+        return self.over_agents(lambda t, p, x, a: jnp.asarray(self.reward(t, p, x, a, field), float), t)
 
     def terminal_table(self, field: MeanField) -> Array:
         """[P, S]."""
-        return self.over_agents(lambda p, x, _: jnp.asarray(self.terminal_reward(p, x, field), float))[:, 0]
+        return self.over_agents(lambda t, p, x, a: jnp.asarray(self.terminal_reward(p, x, field), float))[
+            :, 0
+        ]
 
     def outcome_table(self, t: Array, field: MeanField) -> tuple[Array, Array]:
         """Next states and probabilities, each [K, P, A, S]."""
-        return self.over_agents(lambda p, x, a: tuple(map(jnp.asarray, self.outcomes(t, p, x, a, field))))
+        return self.over_agents(
+            lambda t, p, x, a: tuple(map(jnp.asarray, self.outcomes(t, p, x, a, field))), t
+        )
 
     def kernel(self, t: Array, field: MeanField) -> Kernel:
         """The transitions of time t. A family of games with more structure returns a faster kernel."""

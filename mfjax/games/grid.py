@@ -11,7 +11,7 @@ from jax import Array
 
 from mfjax.config import is_traced, real
 from mfjax.games.base import Game, MeanField, ramps_and_bumps
-from mfjax.games.kernels import Kernel
+from mfjax.games.kernels import Kernel, distribution_or_nan
 from mfjax.games.stencil import STAY, Moves, Shifts, Stencil
 from mfjax.numerics import settle, total
 
@@ -23,6 +23,11 @@ class GridGame(Game):
 
     A subclass gives `layout` as (height, width), `slips` and its rewards.
     """
+
+    _TABLE_OF_RULE: ClassVar[dict[str, str]] = Game._TABLE_OF_RULE | {
+        "targets": "kernel",
+        "passable": "kernel",
+    }
 
     moves: ClassVar[Moves] = ((0, -1), (-1, 0), STAY, (1, 0), (0, 1))
 
@@ -108,7 +113,8 @@ class GridGame(Game):
             return super().kernel(t, field)
         # Settling spares the compiler from folding grid-sized constants, which is slow.
         passable = settle(jnp.asarray(self.passable()))
-        slips = jax.vmap(self.slips, 1, 1)(passable)
+        slips = distribution_or_nan(jax.vmap(self.slips, 1, 1)(passable), 0)
+        slips = jnp.where(settle(jnp.asarray(self.walls()).ravel()) & jnp.isnan(slips), 0, slips)
         return Stencil.of(shifts, passable, slips, blocked_is_legal=type(self).legal is not WalledGame.legal)
 
 
@@ -142,7 +148,10 @@ class WalledGame(GridGame):
 
 
 class ClippedGame(GridGame):
-    """A grid game whose move and slip add up before the edge stops them, which no stencil can express."""
+    """A grid game whose move and slip add up before the edge stops them, which no stencil can express.
+
+    An agent who would land in a wall stays where it was.
+    """
 
     noise: float = real(default=0.5, low=0, high=1)
     """The probability of a random step."""
@@ -154,5 +163,13 @@ class ClippedGame(GridGame):
         self, t: Array, population: Array, state: Array, action: Array, field: MeanField
     ) -> tuple[Array, Array]:
         moves, (height, width) = jnp.array(self.moves), self.layout
-        x, y = jnp.clip(self.position(state) + moves[action] + moves, 0, jnp.array([width, height]) - 1).T
-        return x + width * y, self.lazy_slips(self.noise)
+
+        def landing(step: Array) -> Array:
+            aim, sides = self.position(state) + step, jnp.array([width, height])
+            x, y = (aim % sides if self.wraps else jnp.clip(aim, 0, sides - 1)).T
+            if not np.any(walls := self.walls()):
+                return x + width * y
+            return jnp.where(jnp.asarray(walls)[y, x], state, x + width * y)
+
+        passable = jnp.asarray(self.passable().T)[landing(moves[action])]
+        return landing(moves[action] + moves), self.slips(passable)

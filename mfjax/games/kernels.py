@@ -89,7 +89,15 @@ def kernel_of(successors: Array, probabilities: Array, legal: Array) -> Kernel:
     return Dense(total(jnp.where(arrives, sparse.probabilities, 0), 0))
 
 
+def distribution_or_nan(probabilities: Array, axis: int) -> Array:
+    """What is nearly a distribution is scaled to be one, so that no mass leaks over a long horizon.
+
+    Anything else turns into NaN, since compiled code cannot raise.
+    """
+    mass = jnp.expand_dims(total(jnp.where(probabilities >= 0, probabilities, jnp.nan), axis), axis)
+    sound = jnp.abs(mass - 1) <= TOLERANCE
+    return jnp.where(sound, probabilities * once(1 / jnp.where(sound, mass, 1)), jnp.nan)
+
+
 def _sound_or_nan(probabilities: Array, legal: Array) -> Array:
-    """Turn what is no distribution along axis 0 into NaN, since compiled code cannot raise."""
-    mass = once(total(jnp.where(probabilities >= 0, probabilities, jnp.nan), 0))
-    return jnp.where(legal, jnp.where(jnp.abs(mass - 1) <= TOLERANCE, probabilities, jnp.nan), 0.0)
+    return jnp.where(legal, distribution_or_nan(probabilities, 0), 0.0)

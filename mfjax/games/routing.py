@@ -1,9 +1,12 @@
+import math
+from typing import Any, Self
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mfjax.config import array, count, pairs, real
+from mfjax.config import array, count, flag, is_traced, pairs, real
 from mfjax.games.base import Game, MeanField, given_or
 from mfjax.numerics import once
 
@@ -25,8 +28,8 @@ class Routing(Game):
     """
 
     horizon: int = count(default=100)
-    dt: float = real(default=0.05, above=0)
-    """Δ, the length of a step."""
+    dt: float = real(default=None, above=0)
+    """Δ, the length of a step. By default a round number that lets every trip end within the horizon."""
     links: Links = pairs(default=_BRAESS)
     """The roads, as (from, to) by the junctions' names."""
     free_time: Array | None = array(default=None)
@@ -39,6 +42,8 @@ class Routing(Game):
     """(origin, destination) of each population."""
     shares: Array | None = array(default=None)
     """[trips]: each trip's share of the vehicles. Equal by default."""
+    interpolate: bool = flag(default=False)
+    """Draw the stay from the two whole numbers of steps around τ/Δ, with mean τ/Δ, to give derivatives."""
 
     def validate(self) -> None:
         for name in ("free_time", "slope"):
@@ -49,11 +54,52 @@ class Routing(Game):
         self.require(self.trips, "trips is empty")
         if self.shares is not None:
             self.require_distribution("shares", self.shares, (len(self.trips),))
-        for origin, destination in self.trips:
-            reached = {origin}
-            for _ in self.links:
-                reached |= {end for start, end in self.links if start in reached}
-            self.require(destination in reached, "no road leads from {!r} to {!r}", origin, destination)
+        for trip, links in zip(self.trips, self._shortest(np.ones(len(self.links))), strict=True):
+            self.require(np.isfinite(links), "no road leads from {!r} to {!r}", *trip)
+        if self.dt is None:
+            self.require(not is_traced(self.free_time, self.slope), "give dt, as the travel times are traced")
+            vars(self)["dt"] = self._fitting_step()
+
+    def require_sound(self) -> None:
+        if self.free_time is not None:
+            steps = self._shortest(np.maximum(np.floor(self.free_time / self.dt * (1 + 1e-6)), 1))
+            for trip, needed in zip(self.trips, steps, strict=True):
+                advice = f"the horizon is {self.horizon}; raise it or dt, or leave dt out"
+                self.require(
+                    needed <= self.horizon,
+                    "{!r} to {!r} takes {:g} steps on empty roads, but {}",
+                    *trip,
+                    needed,
+                    advice,
+                )
+
+    def _times(self) -> tuple[Any, Any]:
+        """The free time and the slope of each link."""
+        return (
+            np.array([1, 2, 0.25, 2, 1]) if self.free_time is None else self.free_time,
+            np.array([1, 0, 0, 0, 1]) if self.slope is None else self.slope,
+        )
+
+    def _shortest(self, lengths: np.ndarray) -> list[float]:
+        """Of each trip, the length of the shortest route, from those of the links."""
+        index = {
+            name: i for i, name in enumerate({name for pair in self.links + self.trips for name in pair})
+        }
+        distance = np.where(np.eye(len(index)), 0, np.inf)
+        np.minimum.at(
+            distance,
+            tuple(np.array([[index[name] for name in link] for link in self.links], int).reshape(-1, 2).T),
+            lengths,
+        )
+        for via in index.values():
+            distance = np.minimum(distance, distance[:, [via]] + distance[via])
+        return [distance[index[origin], index[destination]] for origin, destination in self.trips]
+
+    def _fitting_step(self) -> float:
+        """The least of 1, 2, 5, 10, ... with which the horizon outlasts each trip on full roads by 25%."""
+        least = 1.25 * (max(self._shortest(np.maximum(np.add(*self._times()), 0))) or 1.0) / self.horizon
+        rounds = (float(f"{digit}e{math.floor(math.log10(least))}") for digit in (1, 2, 5, 10))
+        return next(step for step in rounds if step >= least * (1 - 1e-9))
 
     @property
     def num_populations(self) -> int:
@@ -98,13 +144,14 @@ class Routing(Game):
         )
 
     def _waits(self, field: MeanField) -> Array:
-        """[places]: the steps that a newcomer must wait."""
+        """[places]: the steps that a newcomer must wait, a whole number unless interpolated."""
         shares = given_or(self.shares, np.full(len(self.trips), 1 / len(self.trips)))
         load = (shares[:, None] * field.mu).reshape(-1, *self.layout).sum((0, 2))[: len(self.links)]
-        free_time, slope = given_or(self.free_time, [1, 2, 0.25, 2, 1]), given_or(self.slope, [1, 0, 0, 0, 1])
+        free_time, slope = self._times()
         time = free_time + slope * load**self.power
-        steps = jnp.floor(time / self.dt * (1 + 1e-6))  # A whole number of steps survives rounding.
-        return once(jnp.pad(jnp.clip(steps - 1, 0, self.horizon), (0, len(self.trips) + 1))).astype(int)
+        steps = time / self.dt * (1 + 1e-6)  # A whole number of steps survives rounding.
+        steps = steps if self.interpolate else jnp.floor(steps)
+        return once(jnp.pad(jnp.clip(steps - 1, 0, self.horizon), (0, len(self.trips) + 1)))
 
     def _by_state(self, by_place: np.ndarray) -> Array:
         """[..., places] → [..., S]. Indexed by the state itself, a table needs no gather."""
@@ -117,12 +164,6 @@ class Routing(Game):
         options = [self._arrived, exits * slots + self.horizon]
         return np.select([finished, exits >= 0], options, slots * np.arange(places))
 
-    def _next(self, population: Array, state: Array, action: Array, field: MeanField) -> Array:
-        place, slot = (jnp.asarray(x)[state] for x in np.divmod(np.arange(self.num_states), self.layout[1]))
-        wait = jnp.where(slot == self.horizon, self._waits(field)[place], slot)
-        onward = self._by_state(self._onward())[population, action, state]
-        return jnp.where(wait > 0, state - slot + wait - 1, onward)
-
     @property
     def _arrived(self) -> int:
         return self.num_states - self.layout[1]
@@ -130,10 +171,24 @@ class Routing(Game):
     def outcomes(
         self, t: Array, population: Array, state: Array, action: Array, field: MeanField
     ) -> tuple[Array, Array]:
-        return self._next(population, state, action, field)[None], jnp.ones(1)
+        place, slot = (jnp.asarray(x)[state] for x in np.divmod(np.arange(self.num_states), self.layout[1]))
+        whole, part = jnp.divmod(self._waits(field), 1) if self.interpolate else (self._waits(field), None)
+        waits, odds = whole.astype(int)[place][None], jnp.ones(1)
+        if part is not None:
+            waits, odds = (
+                jnp.minimum(waits + jnp.arange(2), self.horizon),
+                jnp.stack([1 - part, part])[:, place],
+            )
+        waits = jnp.where(slot == self.horizon, waits, slot)
+        onward = self._by_state(self._onward())[population, action, state]
+        return jnp.where(waits > 0, state - slot + waits - 1, onward), odds
+
+    def without_jumps(self) -> Self:
+        return self.replace(interpolate=True)
 
     def reward(self, t: Array, population: Array, state: Array, action: Array, field: MeanField) -> Array:
-        return self.terminal_reward(population, self._next(population, state, action, field), field)
+        successors, odds = self.outcomes(t, population, state, action, field)
+        return jnp.sum(odds * self.terminal_reward(population, successors, field))
 
     def terminal_reward(self, population: Array, state: Array, field: MeanField) -> Array:
         return -self.dt * (state < self._arrived)

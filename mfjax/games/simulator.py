@@ -21,6 +21,9 @@ class Simulator(Config, abc.ABC):
     discount: float = real(default=1.0, above=0, high=1)
     """The reward of time t is weighted by discount^t."""
 
+    def require_sound(self) -> None:
+        """For `check`: override to raise if the parameters are each valid, but make no sense together."""
+
     @property
     def num_populations(self) -> int:
         """P. Each population has mass 1 and its own policy."""

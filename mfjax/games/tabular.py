@@ -13,6 +13,8 @@ from jax.typing import ArrayLike
 from mfjax.config import array, flag, is_traced
 from mfjax.games.base import Game, MeanField
 from mfjax.games.kernels import Dense
+from mfjax.indexing import Limits, strictly
+from mfjax.snapshot import snapshot
 
 Table = Callable[..., ArrayLike] | ArrayLike
 
@@ -52,22 +54,35 @@ class TabularGame(Game):
 
     @property
     def num_actions(self) -> int:
-        arrays: list[Any] = [
-            table for table in (self.allowed, self.rewards, self.transition) if hasattr(table, "shape")
-        ]
-        self.require(arrays or not self.joint, "with joint=True, give `legal` [S, A] so that A is known")
-        shape = (arrays[0] if arrays else jax.eval_shape(_call, self.rewards, 0, self.initial)).shape
-        self.require(len(shape) >= 2 and shape[1], f"reward must have shape [S, A], got {shape}")
-        return shape[1]
+        """By the transition if possible, since a reward may have been laid out [A, S]."""
+        for name, table in {
+            "transition": self.transition,
+            "legal": self.allowed,
+            "reward": self.rewards,
+        }.items():
+            if callable(table) and not self.joint:
+                table = jax.eval_shape(lambda mu, table=table: _call(table, (), 0, mu), self.initial)
+            if hasattr(table, "shape"):
+                wanted = "[S, A, S]" if name == "transition" else "[S, A]"
+                fits = (
+                    table.ndim == len(wanted.split())
+                    and table.shape[1]
+                    and set(table.shape[::2]) == {self.num_states}
+                )
+                self.require(
+                    fits, f"{name} must have shape {wanted} with S = {self.num_states}, got {table.shape}"
+                )
+                return table.shape[1]
+        raise ValueError("TabularGame: with joint=True, give `legal` [S, A] so that A is known")
 
     def _law(self, field: MeanField) -> Array:
         return field.joint[0] if self.joint else field.mu[0]
 
     def _transition(self, t: Array, field: MeanField) -> Array:
-        return _call(self.transition, t, self._law(field))
+        return _call(self.transition, (self.horizon,), t, self._law(field))
 
     def _reward(self, t: Array, field: MeanField) -> Array:
-        return _call(self.rewards, t, self._law(field))
+        return _call(self.rewards, (self.horizon,), t, self._law(field))
 
     def initial_distribution(self) -> Array:
         return jnp.asarray(self.initial)[None]
@@ -83,7 +98,7 @@ class TabularGame(Game):
     def terminal_table(self, field: MeanField) -> Array:
         if self.terminal is None:
             return jnp.zeros((1, self.num_states))
-        return _call(self.terminal, field.mu[0])[None]
+        return _call(self.terminal, (), field.mu[0])[None]
 
     def kernel(self, t: Array, field: MeanField) -> Dense:
         return Dense.of(self._transition(t, field), self.legal_table())
@@ -103,14 +118,27 @@ class TabularGame(Game):
         return jnp.arange(self.num_states), self._transition(t, field)[state, action]
 
 
-def _call(table: Table, *arguments: Any) -> Array:
-    return jnp.asarray(table(*arguments) if callable(table) else table, float)
+def _call(table: Table, limits: Limits, *arguments: Any) -> Array:
+    if not callable(table):
+        return jnp.asarray(table, float)
+    rule = jax.tree.map(lambda leaf: jnp.asarray(leaf) if isinstance(leaf, np.ndarray) else leaf, table)
+    return strictly(lambda *given: jnp.asarray(rule(*given), float), limits)(*arguments)
+
+
+def _own(leaf: Any) -> Any:
+    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
 
 def _as_subtree(table: Table | None) -> Any:
+    """A copy of `table` as a pytree, so that later changes to the caller's values leave the game alone."""
+    if isinstance(table, Partial):
+        arguments, named = jax.tree.map(_own, (table.args, table.keywords))
+        return Partial(snapshot(table.func), *arguments, **named)
     if callable(table):
-        return table if isinstance(table, Partial) else Partial(table)
-    return table if table is None or is_traced(table) else np.asarray(table, float)
+        return Partial(snapshot(table))
+    if is_traced(table):
+        return jnp.asarray(table, float)
+    return None if table is None else np.array(table, float)
 
 
 def tabular_game(

@@ -12,6 +12,8 @@ from mfjax.compiling import TunedJit
 from mfjax.games.base import Game, MeanField
 from mfjax.games.kernels import TOLERANCE
 from mfjax.games.simulator import Simulator
+from mfjax.indexing import misreading
+from mfjax.meanfield import exact
 from mfjax.meanfield.sampling import Episodes, roll_out
 from mfjax.numerics import normalise, settle, total
 
@@ -26,6 +28,8 @@ def check(game: Simulator) -> None:
         raise ValueError(f"check needs a mean-field game, got {type(game).__name__}")
     if isinstance(game, Game):
         game.require_memory()
+    game.require_scalars()
+    game.require_sound()
     _check_shapes.trace(game)
     if isinstance(game, Game):
         _check_everywhere(game)
@@ -66,13 +70,25 @@ def _check_shapes(game: Simulator) -> None:
 def _check_everywhere(game: Game) -> None:
     start, has_action, t, mu = jax.device_get(_follow_until_a_fault(game))
     game.require_distribution("the initial distribution", start, start.shape)
-    game.require(has_action.all(), f"state {np.argmin(has_action)} has no legal action")
+    for state in np.flatnonzero(~has_action)[:1]:
+        game.require(False, f"state {state} has no legal action{misreading(game.on_device().legal, state)}")
     if t > game.horizon:
         return
+    game = game.on_device()
+    field = exact.mean_field(jnp.asarray(mu), exact.uniform_policy(game)[0])
+
+    def rules(t: Array, population: Array, state: Array, action: Array) -> Any:
+        if t == game.horizon:
+            return game.terminal_reward(population, state, field)
+        return [
+            rule(jnp.asarray(t), population, state, action, field) for rule in (game.reward, game.outcomes)
+        ]
+
     for name, (bad, values) in sorted(jax.device_get(_inspect(game, t, mu)[0]).items()):
         for population, action, state in np.argwhere(bad)[:1]:
             where = f"at time {t}, state {state}" + (f", action {action}" if t < game.horizon else "")
             where += f", population {population}" if game.num_populations > 1 else ""
+            where += misreading(functools.partial(rules, t), population, state, action)
             game.require(False, f"{name.format(f'{values[population, action, state]:g}')} {where}")
 
 
@@ -107,6 +123,7 @@ def _inspect(game: Game, t: Array, mu: Array) -> tuple[dict[str, tuple[Array, Ar
     lowest, totals = probabilities.min(0), total(probabilities, 0)
     rewards = game.reward_table(decision, field)
     terminal = jnp.broadcast_to(game.terminal_table(field)[:, None], rewards.shape)
+    forbidden = jnp.isneginf(rewards) & (legal & jnp.isfinite(rewards)).any(1, keepdims=True)
     faults = {
         "a probability is negative ({})": (acting & (lowest < 0), lowest),
         "probabilities sum to {}, not 1,": (acting & ~(jnp.abs(totals - 1) <= TOLERANCE), totals),
@@ -114,7 +131,7 @@ def _inspect(game: Game, t: Array, mu: Array) -> tuple[dict[str, tuple[Array, Ar
             acting & outside.any(0),
             jnp.take_along_axis(successors, outside.argmax(0)[None], 0)[0],
         ),
-        "the reward is not finite ({})": (acting & ~jnp.isfinite(rewards), rewards),
+        "the reward is not finite ({})": (acting & ~jnp.isfinite(rewards) & ~forbidden, rewards),
         "the terminal reward is not finite ({})": ((t == game.horizon) & ~jnp.isfinite(terminal), terminal),
     }
     return faults, game.kernel(decision, field).push(joint)
@@ -133,8 +150,16 @@ def _check_samples(game: Simulator) -> None:
     found = [(int(place), name) for name, bad in faults.items() for place in np.flatnonzero(bad)[:1]]
     if found:
         place, name = min(found, key=lambda fault: fault[0])
-        t, action = place // episodes.actions[0].size, episodes.actions.flat[place]
-        game.require(False, f"{name} at time {t}, state {states[place]}, action {action}")
+        t, population, agent = np.unravel_index(place, episodes.actions.shape)
+        action = episodes.actions.flat[place]
+        state = jax.tree.map(lambda leaf: jnp.asarray(leaf[t, population, agent]), episodes.states)
+        field = jax.tree.map(lambda leaf: jnp.asarray(leaf[t]), episodes.fields)
+        game = game.on_device()
+        cause = misreading(
+            lambda *situation: (game.reward(*situation), game.step(jax.random.key(0), *situation)),
+            *(t, population, state, action, field),
+        )
+        game.require(False, f"{name} at time {t}, state {states[place]}, action {action}{cause}")
 
 
 @TunedJit

@@ -7,14 +7,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mfjax.dependence import reads
 from mfjax.games import Game, MeanField
-from mfjax.games.kernels import Kernel
+from mfjax.games.kernels import Kernel, distribution_or_nan
 from mfjax.numerics import largest, mask, normalise, spread, total
+
+_FORBIDDEN = -1e25  # Stands in for a reward of −∞, which times a mass of 0 would be NaN.
 
 
 def mean_field(mu: Array, policy: Array) -> MeanField:
     """The crowd with state law `mu` [..., P, S] that acts by `policy` [..., P, A, S]."""
     return MeanField(mu, jnp.swapaxes(mu[..., None, :] * policy, -1, -2))
+
+
+def start(game: Game) -> Array:
+    """[P, S]: μ_0. NaN if that is no distribution, or if some state has no legal action."""
+    masses, shape = jnp.asarray(game.initial_distribution(), float), (game.num_populations, game.num_states)
+    game.require(masses.shape == shape, f"initial_distribution must give shape {shape}, got {masses.shape}")
+    return distribution_or_nan(jnp.where(total(game.legal_table().astype(float), 0) > 0, masses, jnp.nan), -1)
 
 
 def uniform_policy(game: Game) -> Array:
@@ -23,22 +33,22 @@ def uniform_policy(game: Game) -> Array:
     return jnp.broadcast_to(normalise(game.legal_table().astype(float), 0), shape)
 
 
+def first_situation(game: Game) -> tuple[Array, MeanField]:
+    """Time 0, and the crowd that then acts uniformly."""
+    return jnp.zeros((), int), mean_field(start(game), uniform_policy(game)[0])
+
+
+def is_fixed(game: Game) -> bool:
+    """Whether the transitions read neither the time nor the crowd."""
+    return not reads(game.kernel, *first_situation(game))
+
+
 def kernels(game: Game) -> Callable[[Array, MeanField], Kernel]:
-    """`game.kernel`, built only once if it reads neither the time nor the crowd."""
-    blank = jnp.zeros((), int), mean_field(game.initial_distribution(), uniform_policy(game)[0])
-    if _reads_its_arguments(game.kernel, *blank):
+    """`game.kernel`, built only once if it is fixed."""
+    if not is_fixed(game):
         return game.kernel
-    fixed = game.kernel(*blank)
+    fixed = game.kernel(*first_situation(game))
     return lambda t, field: fixed
-
-
-def _reads_its_arguments(function: Callable, *arguments: Any) -> bool:
-    program = jax.make_jaxpr(function)(*arguments).jaxpr
-    derived = set(map(id, program.invars))
-    for equation in program.eqns:
-        if derived.intersection(map(id, equation.invars)):
-            derived.update(map(id, equation.outvars))
-    return bool(derived.intersection(map(id, program.outvars)))
 
 
 def _recomputed(step: Callable) -> Callable:
@@ -55,9 +65,7 @@ def forward(game: Game, policy: Array) -> Array:
         t, pi = now
         return kernel(t, mean_field(mu, pi)).push(spread(mu, -2, game.num_actions) * pi), mu
 
-    last, flow = jax.lax.scan(
-        _recomputed(advance), game.initial_distribution(), (jnp.arange(game.horizon), policy)
-    )
+    last, flow = jax.lax.scan(_recomputed(advance), start(game), (jnp.arange(game.horizon), policy))
     return jnp.concatenate([flow, last[None]])
 
 
@@ -67,7 +75,8 @@ def _bellman(game: Game) -> Callable[[Array, Array, Array, Array], Array]:
 
     def q_values(t: Array, mu: Array, pi: Array, value: Array) -> Array:
         field = mean_field(mu, pi)
-        return jnp.where(legal, game.reward_table(t, field) + kernel(t, field).pull(game.discount * value), 0)
+        reward = jnp.maximum(game.reward_table(t, field), _FORBIDDEN)
+        return jnp.where(legal, reward + kernel(t, field).pull(game.discount * value), 0)
 
     return q_values
 
@@ -100,43 +109,54 @@ def optimal_q(game: Game, flow: Array, policy: Array) -> Array:
     return backward(game, flow, policy, lambda q, _: largest(mask(q, legal), -2))
 
 
+def centred(value: Array, mu: Array) -> Array:
+    """V [P, S] less its mean under μ.
+
+    No choice depends on that mean, and summed over a long horizon it would take all of float32's digits.
+    """
+    return value - jax.lax.stop_gradient(jnp.sum(mu * value, -1, keepdims=True))
+
+
+def earnings(game: Game, flow: Array, policy: Array) -> Array:
+    """[T + 1, P]: the crowd's mean reward at each time, the terminal one last."""
+    fields = mean_field(flow[:-1], policy)
+    rewards = jax.vmap(game.reward_table)(jnp.arange(game.horizon), fields)
+    shunned = ~game.legal_table() | (jnp.isneginf(rewards) & (flow[:-1, :, None] * policy == 0))
+    earned = jnp.sum(flow[:-1] * total(policy * jnp.where(shunned, 0, rewards), -2), -1)
+    final = jnp.sum(flow[-1] * game.terminal_table(mean_field(flow[-1], policy[-1])), -1)
+    return jnp.concatenate([earned, final[None]])
+
+
 def value(game: Game, flow: Array, policy: Array) -> Array:
     """[P]: Σ_t γ^t Σ_{x,a} μ_t(x) π_t(a|x) r_t(x, a), and the terminal reward."""
-    times, legal = jnp.arange(game.horizon), game.legal_table()
-    rewards = jax.vmap(game.reward_table)(times, mean_field(flow[:-1], policy))
-    earned = jnp.sum(flow[:-1] * total(policy * jnp.where(legal, rewards, 0), -2), -1)
-    final = jnp.sum(flow[-1] * game.terminal_table(mean_field(flow[-1], policy[-1])), -1)
-    return jnp.sum(game.discount ** times[:, None] * earned, 0) + game.discount**game.horizon * final
+    return jnp.sum(game.discount ** jnp.arange(game.horizon + 1)[:, None] * earnings(game, flow, policy), 0)
 
 
 def exploitability(game: Game, flow: Array, policy: Array) -> Array:
     """Σ_i Σ_x μ^i_0(x) (V*_0 − V^π_0)(x), given the policy's own flow."""
-    return best_value_and_gain(game, flow, policy)[1]
+    return exploitability_and_rounding(game, flow, policy)[0]
 
 
 @jax.jit
-def best_value_and_gain(game: Game, flow: Array, policy: Array) -> tuple[Array, Array]:
-    """What a best response earns [P], and the exploitability.
+def exploitability_and_rounding(game: Game, flow: Array, policy: Array) -> tuple[Array, Array]:
+    """The exploitability, and how far rounding the values may have moved it.
 
-    By the performance difference lemma that equals Σ_t γ^t E[V*_t(x) − Q*_t(x, a)]. No term of that is
+    By the performance difference lemma it equals Σ_t γ^t E[V*_t(x) − Q*_t(x, a)]. No term of that is
     negative, so rounding cannot make it so.
     """
     q_values, legal = _bellman(game), game.legal_table()
+    has_choice = total(legal.astype(float), 0) > 1
 
-    def back_up(
-        later: tuple[Array, Array], now: tuple[Array, Array, Array]
-    ) -> tuple[tuple[Array, Array], None]:
-        (value, losses), (_, mu, pi) = later, now
+    def back_up(later: tuple[Array, ...], now: tuple[Array, Array, Array]) -> tuple[tuple[Array, ...], None]:
+        (value, losses, sizes), (_, mu, pi) = later, now
         q = q_values(*now, value)
         best = largest(mask(q, legal), -2)
-        return (
-            best,
-            mu * total(pi * (spread(best, -2, game.num_actions) - q), -2) + game.discount * losses,
-        ), None
+        gaps = spread(best, -2, game.num_actions) - q
+        loss = total(pi * jnp.where((gaps > -_FORBIDDEN / 2) & (pi > 0), jnp.inf, gaps), -2)
+        losses = mu * jnp.where(mu == 0, 0, loss) + game.discount * losses
+        return (centred(best, mu), losses, mu * has_choice * jnp.abs(best) + game.discount * sizes), None
 
     final = game.terminal_table(mean_field(flow[-1], policy[-1]))
-    times = jnp.arange(game.horizon), flow[:-1], policy
-    (best, losses), _ = jax.lax.scan(
-        _recomputed(back_up), (final, jnp.zeros_like(final)), times, reverse=True
-    )
-    return jnp.sum(flow[0] * best, -1), losses.sum()
+    times, nothing = (jnp.arange(game.horizon), flow[:-1], policy), jnp.zeros_like(final)
+    (_, losses, sizes), _ = jax.lax.scan(_recomputed(back_up), (final, nothing, nothing), times, reverse=True)
+    return losses.sum(), jnp.finfo(sizes.dtype).eps * sizes.sum()

@@ -1,41 +1,69 @@
 """What a user can ask about a policy in an enumerable game."""
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from mfjax.compiling import TunedJit
+from mfjax.config import is_traced
+from mfjax.dependence import guard_derivative
 from mfjax.games import Game
 from mfjax.meanfield import exact
-from mfjax.meanfield.policies import Policy, tabulate, to_internal
+from mfjax.meanfield.derivatives import why_no_derivative
+from mfjax.meanfield.policies import Policy, require_enumerable, tabulate, to_internal
 
 
 def exploitability(game: Game, policy: Policy | ArrayLike) -> Array:
-    """What one agent gains by best-responding while the crowd keeps to `policy`, summed over populations."""
-    return _exploitability(game, tabulate(game, policy))
+    """What one agent gains by best-responding while the crowd keeps to `policy`, summed over populations.
+
+    Except under `jit` or `vmap`, it is worked out again in float64 if rounding may have moved it by 1%.
+    """
+    require_enumerable(game, "exploitability")
+    table = tabulate(game, policy)
+    gain, rounding = _exploitability(game, table)
+    if is_traced(gain) or gain.dtype == jnp.float64 or not 100 * float(rounding) > float(gain):
+        return gain
+    finer = in_float64(game, table)
+    return gain if finer is None else jnp.asarray(finer, gain.dtype)
+
+
+def in_float64(game: Game, table: Array) -> float | None:
+    """The exploitability of `table` [P, T, S, A], or None if the rules are not the same in float64."""
+    gain, rounding = map(float, _exploitability(game, table))
+    with jax.enable_x64(True):
+        try:
+            finer = float(_exploitability(game, tabulate(game, table))[0])
+        except TypeError:  # The rules mix in float32 where types must match.
+            return None
+    return finer if abs(finer - gain) <= 100 * rounding + gain / 100 else None  # Random draws differ.
 
 
 def flow(game: Game, policy: Policy | ArrayLike) -> Array:
     """[P, T + 1, S]: the distribution over time when everyone follows `policy`."""
+    require_enumerable(game, "flow")
     return _flow(game, tabulate(game, policy))
 
 
 def value(game: Game, policy: Policy | ArrayLike) -> Array:
     """[P]: the expected total reward when everyone follows `policy`."""
+    require_enumerable(game, "value")
     return _value(game, tabulate(game, policy))
 
 
 @TunedJit
-def _exploitability(game: Game, table: Array) -> Array:
+def _exploitability(game: Game, table: Array) -> tuple[Array, Array]:
     policy = to_internal(table)
-    return exact.exploitability(game, exact.forward(game, policy), policy)
+    answer = exact.exploitability_and_rounding(game, exact.forward(game, policy), policy)
+    return guard_derivative(answer, game, why_no_derivative)
 
 
 @TunedJit
 def _flow(game: Game, table: Array) -> Array:
-    return exact.forward(game, to_internal(table)).swapaxes(0, 1)
+    return guard_derivative(exact.forward(game, to_internal(table)).swapaxes(0, 1), game, why_no_derivative)
 
 
 @TunedJit
 def _value(game: Game, table: Array) -> Array:
     policy = to_internal(table)
-    return exact.value(game, exact.forward(game, policy), policy)
+    return guard_derivative(exact.value(game, exact.forward(game, policy), policy), game, why_no_derivative)

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -34,5 +35,11 @@ def play(game: Simulator, policy: Policy | ArrayLike, key: Array, *, agents: int
 @partial(TunedJit, static_argnums=(3,))
 def _play(game: Simulator, policy: Policy, key: Array, agents: int) -> Play:
     episodes = roll_out(game, follow(game, policy), key, agents)
-    by_population = jax.tree.map(lambda array: array.swapaxes(0, 1), episodes[:3])
-    return Play._make((*by_population, public_flow(episodes.fields)))
+    states, actions, rewards = jax.tree.map(lambda array: array.swapaxes(0, 1), episodes[:3])
+    faulty = jnp.isnan(rewards).any()
+
+    def spoil(array: Array) -> Array:
+        """One agent's fault is in the crowd that all others see."""
+        return jnp.where(faulty, jnp.nan, array) if array.dtype.kind == "f" else array
+
+    return Play(states, actions, *jax.tree.map(spoil, (rewards, public_flow(episodes.fields))))

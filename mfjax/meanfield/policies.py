@@ -1,6 +1,7 @@
 """Policies as users hold them: a table [P, T, S, A], or a function of one agent's situation."""
 
 import abc
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,8 +14,10 @@ from jax.typing import ArrayLike
 from mfjax.compiling import TunedJit, on_cpu
 from mfjax.config import is_traced
 from mfjax.games import Game, Simulator
-from mfjax.games.kernels import TOLERANCE
+from mfjax.games.kernels import distribution_or_nan
+from mfjax.indexing import strictly, until_horizon
 from mfjax.meanfield import exact
+from mfjax.snapshot import Snapshot, snapshot
 
 _SITUATIONS_AT_ONCE = 2**14
 """On an accelerator. Each holds a network's activations, in each of perhaps a thousand runs."""
@@ -33,12 +36,29 @@ class TablePolicy(Policy):
     """[P, T, S, A]."""
 
     def probabilities(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
-        return self.table[population, t, state]
+        horizon = self.table.shape[-3]
+        game.require(game.horizon == horizon, f"the horizon is {game.horizon}, but the policy's is {horizon}")
+        return until_horizon(self.table[population, t, state], t, horizon)
+
+
+class _UsersPolicy(Policy):
+    policy: Policy
+    code: Snapshot = struct.field(pytree_node=False)
+    """So that a program compiles again when a value that the user's class reads has changed."""
+
+    def probabilities(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
+        def answer(*situation: Any) -> Array:
+            return jnp.asarray(self.policy.probabilities(game, *situation), float)
+
+        return strictly(answer, (game.horizon, game.num_populations))(t, population, state)
 
 
 def as_policy(game: Any, policy: Policy | ArrayLike) -> Policy:
     """`policy` as a function, whichever form it has."""
-    return policy if isinstance(policy, Policy) else TablePolicy(tabulate(game, policy))
+    if not isinstance(policy, Policy):
+        return TablePolicy(tabulate(game, policy))
+    built_in = type(policy).__module__.startswith("mfjax.")
+    return policy if built_in else _UsersPolicy(policy, snapshot(type(policy)))
 
 
 def to_public(policy: Array) -> Array:
@@ -75,31 +95,37 @@ def uniform_policy(game: Game) -> Array:
 def tabulate(game: Game, policy: Policy | ArrayLike) -> Array:
     """[P, T, S, A]: the probability of each action.
 
-    A table passes through, checked. Where it is no policy, this raises, or under `jit` gives NaN.
+    Where that is no distribution over the legal actions, this raises, or under `jit` gives NaN.
     """
     require_enumerable(game, "tabulate")
-    if isinstance(policy, Policy):
-        return _tabulate(game, policy)
-    table = jnp.asarray(policy, float)
+    table = (
+        _tabulate(game, as_policy(game, policy)) if isinstance(policy, Policy) else jnp.asarray(policy, float)
+    )
     shape = (game.num_populations, game.horizon, game.num_states, game.num_actions)
     if table.shape != shape:
         raise ValueError(f"a policy table for this game has shape [P, T, S, A] = {shape}, got {table.shape}")
-    sound = _is_sound(game, table)
-    if not is_traced(sound) and not sound.all():
-        population, t, state = np.argwhere(~sound)[0]
-        raise ValueError(
-            f"the policy of population {population} at time {t} in state {state} is not a distribution over "
-            f"the legal actions: {table[population, t, state]}"
-        )
-    return jnp.where(sound[..., None], table, jnp.nan)
+    checked = _checked(game, table)
+    if not is_traced(checked):
+        # The network of a run that failed gives NaN, which is the score that it deserves.
+        excused = isinstance(policy, Policy) & np.isnan(table).all(-1)
+        for population, t, state in np.argwhere(np.isnan(checked).any(-1) & ~excused)[:1]:
+            raise ValueError(
+                f"the policy of population {population} at time {t} in state {state} is not a distribution "
+                f"over the legal actions: {table[population, t, state]}"
+            )
+    return checked
+
+
+def over_legal_or_nan(probabilities: Array, legal: Array) -> Array:
+    """`probabilities` [..., A] if they are a distribution over the `legal` actions [..., A], or else NaN."""
+    return distribution_or_nan(jnp.where(legal | (probabilities == 0), probabilities, jnp.nan), -1)
 
 
 @TunedJit
 def _tabulate(game: Game, policy: Policy) -> Array:
-    return over_situations(game, lambda *situation: policy.probabilities(game, *situation))
+    return over_situations(game, partial(policy.probabilities, game))
 
 
 @jax.jit
-def _is_sound(game: Game, table: Array) -> Array:
-    possible = jnp.where(game.legal_table().T, table >= 0, table == 0)
-    return possible.all(-1) & (jnp.abs(table.sum(-1) - 1) <= TOLERANCE)
+def _checked(game: Game, table: Array) -> Array:
+    return over_legal_or_nan(table, game.legal_table().T)

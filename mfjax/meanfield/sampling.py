@@ -1,15 +1,20 @@
 """Sampled agents."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.games import MeanField, Simulator
+from mfjax.games import Game, MeanField, Simulator
 from mfjax.games.base import draw
-from mfjax.meanfield.policies import Policy
+from mfjax.games.kernels import distribution_or_nan
+from mfjax.games.tabular import TabularGame
+from mfjax.indexing import probe, strictly
+from mfjax.meanfield import exact
+from mfjax.meanfield.policies import Policy, over_legal_or_nan
 from mfjax.numerics import total
 
 Behaviour = Callable[[Array, Array, Any], tuple[Array, Any]]
@@ -33,7 +38,12 @@ class Episodes(NamedTuple):
 
 def follow(game: Simulator, policy: Policy) -> Behaviour:
     """Act by `policy` and record nothing more."""
-    return lambda *situation: (policy.probabilities(game, *situation), None)
+
+    def behaviour(t: Array, population: Array, state: Any) -> tuple[Array, None]:
+        probabilities = policy.probabilities(game, t, population, state)
+        return over_legal_or_nan(probabilities, jnp.asarray(game.legal(state)) != 0), None
+
+    return behaviour
 
 
 def public_flow(fields: Any) -> Any:
@@ -62,9 +72,13 @@ def roll_out(
     Rewards see the crowd through `paid_by`.
     """
     crowd = (game.num_populations, agents)
+    sound_start = ~jnp.isnan(exact.start(game)).any() if isinstance(game, Game) else True
     reset_key, step_key = jax.random.split(key)
     # The numbers are the same either way. One large draw is faster than many small ones, but takes memory.
     drawn_ahead = game.horizon * game.num_populations * agents <= 2**16
+
+    reward = _paying(game, game.reward, _limits(game))
+    terminal_reward = _paying(game, game.terminal_reward, _limits(game)[1:3])
 
     def field_at(t: Array | int, states: Any, actions: Array) -> Any:
         return game.summarise(states, actions) if fields is None else jax.tree.map(lambda f: f[t], fields)
@@ -78,18 +92,48 @@ def roll_out(
         probabilities, notes = over_crowd(lambda p, x: behaviour(t, p, x), states)
         actions = over_crowd(lambda _, luck, odds: draw(luck, odds), luck, probabilities)
         field = field_at(t, states, actions)
-        rewards = over_crowd(lambda p, x, a: game.reward(t, p, x, a, paid_by(field)), states, actions)
-        rewards = jnp.where(total(probabilities, -1) > 0, rewards, jnp.nan)  # A NaN policy earns no number.
-        moved = over_crowd(lambda p, key, x, a: game.step(key, t, p, x, a, field), move_keys, states, actions)
-        return moved, Episodes(states, actions, rewards.astype(float), notes, field)
+        rewards = over_crowd(lambda p, x, a: reward(t, p, x, a, paid_by(field)), states, actions)
+        moved, sound = over_crowd(
+            lambda p, key, x, a: _step(game, key, t, p, x, a, field), move_keys, states, actions
+        )
+        # A state cannot be NaN, so the reward shows that the policy or the move was no distribution.
+        rewards = jnp.where((total(probabilities, -1) > 0) & sound & sound_start, rewards, jnp.nan)
+        return moved, Episodes(states, actions, rewards, notes, field)
 
     first = over_crowd(lambda p, key: game.reset(key, p), jax.random.split(reset_key, crowd))
     keys = jax.random.split(step_key, game.horizon)
     times = jnp.arange(game.horizon), jax.vmap(randomness)(keys) if drawn_ahead else keys
     last, episodes = jax.lax.scan(advance, first, times)
     final = field_at(game.horizon, last, episodes.actions[-1])
-    terminal = over_crowd(lambda p, x: game.terminal_reward(p, x, paid_by(final)), last)
+    terminal = over_crowd(lambda p, x: terminal_reward(p, x, paid_by(final)), last)
     return episodes._replace(
         rewards=episodes.rewards.at[-1].add(game.discount * terminal),
         fields=jax.tree.map(lambda before, end: jnp.concatenate([before, end[None]]), episodes.fields, final),
     )
+
+
+def _limits(game: Simulator) -> tuple[int, ...]:
+    """Of a rule's time and population and, if they are numbers, its state and action."""
+    agent = (game.num_states, game.num_actions) if isinstance(game, Game) else ()
+    return game.horizon, game.num_populations, *agent
+
+
+def _paying(game: Simulator, rule: Callable, limits: tuple[int, ...]) -> Callable[..., Array]:
+    def pay(*arguments: Any) -> Array:
+        return jnp.asarray(rule(*arguments), float)
+
+    return pay if game.is_built_in else strictly(pay, limits)
+
+
+def _step(game: Simulator, key: Array, *situation: Any) -> tuple[Any, Array | bool]:
+    """The next state from (t, population, state, action, field), and whether the rule was sound there."""
+    if game.is_built_in and not isinstance(game, TabularGame):
+        return game.step(key, *situation), True
+    if not isinstance(game, Game):
+        moved, wrong = probe(partial(game.step, key), _limits(game), *situation)
+        return moved, ~jnp.any(jnp.array([leaf.any() for leaf in jax.tree.leaves(wrong)]))
+    outcomes = strictly(lambda *given: tuple(map(jnp.asarray, game.outcomes(*given))), _limits(game))
+    successors, probabilities = outcomes(*situation)
+    possible = ((successors >= 0) & (successors < game.num_states)) | (probabilities == 0)
+    sound = ~jnp.isnan(distribution_or_nan(jnp.where(possible, probabilities, jnp.nan), 0)[0])
+    return game.step(key, *situation), sound

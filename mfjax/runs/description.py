@@ -18,6 +18,8 @@ import jax
 import numpy as np
 import optax
 
+from mfjax.snapshot import Snapshot
+
 Arrays = dict[str, np.ndarray]
 _USER = "user:"
 _LARGEST_INLINE = 64
@@ -40,6 +42,8 @@ def describe(value: Any, arrays: Arrays) -> Any:
         return _describe_array(value, arrays)
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if isinstance(value, Snapshot):
+        return describe(value.__wrapped__, arrays)
     if isinstance(value, Stored):
         return {"stored": value.name}
     if names := field_names(type(value)):

@@ -118,8 +118,11 @@ class Runs:
 
     @functools.cached_property
     def failures(self) -> list[Failure]:
-        """The runs whose objective went non-finite, or whose last policy or flow is."""
-        broken = self._reached & ~np.isfinite(self._rows[self.objective])
+        """The runs whose objective was ever NaN, or whose last objective, policy or flow is not finite."""
+        rows = self._rows[self.objective]
+        # A policy that still takes an action of reward −∞ scores an infinity, which later ones leave behind.
+        last = np.arange(rows.shape[2]) == self.steps[..., None] - 1
+        broken = self._reached & (np.isnan(rows) | (np.isinf(rows) & last))
         for setting, outcome in enumerate(self._by_setting):
             for leaf in jax.tree.leaves([outcome.get("policy"), outcome.get("flow")]):
                 ended_badly = self.finished[setting] & ~np.isfinite(leaf).all(axis=tuple(range(1, leaf.ndim)))

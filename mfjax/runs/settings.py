@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mfjax.config import require_known
+from mfjax.config import Config, require_known
 from mfjax.runs.description import field_names
 
 
@@ -70,7 +70,9 @@ def with_changes(config: Any, changes: Mapping[str, Any]) -> Any:
             nested.setdefault(head, {})[rest] = changes[path]
     for head, inner in nested.items():
         direct[head] = with_changes(direct.get(head, getattr(config, head)), inner)
-    return dataclasses.replace(config, **direct) if direct else config
+    if not direct:
+        return config
+    return config.replace(**direct) if isinstance(config, Config) else dataclasses.replace(config, **direct)
 
 
 def _paths(config: Any) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """What the driver needs from a solver, and what it hands back."""
 
 import abc
+import math
 from typing import Any, ClassVar, Generic, TypeVar
 
 from flax import struct
@@ -27,7 +28,33 @@ class Result(struct.PyTreeNode):
     @property
     def converged(self) -> Array:
         """Whether a solver that has a tolerance, such as that of `solve`, reached it."""
+        if "converged" not in self.metrics:
+            raise AttributeError(
+                "this solver runs a fixed number of iterations and does not say whether it converged: "
+                f"judge it by its metrics ({', '.join(self.metrics)}), or use mfjax.solve"
+            )
         return self.metrics["converged"][..., -1]
+
+    @property
+    def verdict(self) -> str:
+        """`converged` in words, with the cause if it is false. For one run, outside `jit`."""
+        converged, name = self.converged, "gap" if "gap" in self.metrics else "exploitability"
+        gap, rounding, goal = (float(self.metrics[column][-1]) for column in (name, "rounding", "goal"))
+        found = f"the {name} is {gap:.2g}, give or take {rounding:.1g}, for a goal of {goal:.2g}"
+        if converged:
+            return f"converged: {found}"
+        if math.isnan(gap):
+            cause = "The rules gave NaN; mfjax.check(game) says where"
+        elif gap + rounding <= goal:
+            cause = "The rules jump as the crowd changes, so a small gap proves nothing"
+        elif 4 * rounding > goal and gap < 100 * rounding:
+            cause = (
+                "Rounding is too coarse for that precision: take any large constant out of the rewards, "
+                "loosen the tolerance, or turn float64 on with jax_enable_x64"
+            )
+        else:
+            cause = "The search ran out of iterations; a game whose rules jump may have no solution"
+        return f"not converged: {found}. {cause}"
 
 
 class Solver(Config, abc.ABC, Generic[State]):
@@ -37,6 +64,8 @@ class Solver(Config, abc.ABC, Generic[State]):
     """The metric that ranks runs."""
     maximise: ClassVar[bool]
     """Whether more of it is better."""
+    differentiable: ClassVar[bool] = True
+    """Whether a derivative through a run means anything. Adam, samples and adaptive steps rule that out."""
 
     @property
     @abc.abstractmethod

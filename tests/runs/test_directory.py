@@ -138,7 +138,7 @@ def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(damage, saved, 
     files = [path for path in checkpoints(tmp_path)[-1].rglob("*") if path.is_file()]
     largest = max(files, key=lambda path: path.stat().st_size)
     data = np.frombuffer(largest.read_bytes(), np.uint8).copy()
-    data[len(data) // 2] ^= 1
+    data[::16] ^= 1  # Not one byte, as parts of the file are never read.
     for path in files if damage == "emptied" else [largest]:
         path.write_bytes({"emptied": b"", "truncated": data[:99], "flipped": data}[damage])
     seen = []

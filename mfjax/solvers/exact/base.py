@@ -13,6 +13,9 @@ from mfjax.numerics import mask, normalise, settle, total
 from mfjax.solvers.base import Metrics, Result
 from mfjax.solvers.iterative import GameSolver
 
+BARRED = -1e3
+"""The logit of an action with no mass at all. A penalty would blow up the least trace."""
+
 
 class ExactState(NamedTuple):
     policy: Array

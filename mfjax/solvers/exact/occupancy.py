@@ -1,6 +1,6 @@
 """Solvers whose unknown is the law L_t(x, a) of state and action, [T, P, A, S], rather than a policy."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,11 @@ from jax import Array
 
 from mfjax.config import choice, count, real
 from mfjax.games import Game, MeanField
+from mfjax.meanfield import exact
 from mfjax.numerics import largest, mask, total
+from mfjax.solvers.base import Metrics
 from mfjax.solvers.exact.base import ExactSolver, ExactState
+from mfjax.solvers.exact.stakes import survey
 
 
 class Frozen(NamedTuple):
@@ -30,9 +33,7 @@ class Frozen(NamedTuple):
         last = jax.tree.map(lambda stacked: stacked[-1], kernels)
         terminal = game.terminal_table(MeanField(last.push(law[-1]), fields.joint[-1]))
         rewards = jax.vmap(game.reward_table)(times, fields).at[-1].add(game.discount * last.pull(terminal))
-        return cls(
-            game.initial_distribution(), game.discount, kernels, jnp.where(game.legal_table(), rewards, 0)
-        )
+        return cls(exact.start(game), game.discount, kernels, jnp.where(game.legal_table(), rewards, 0))
 
     def flow_error(self, law: Array) -> Array:
         """[T, P, S]: the mass that `law` has at each time, less the mass that arrives."""
@@ -72,15 +73,27 @@ class Unknowns(NamedTuple):
     """z = V − Q, [T, P, A, S]."""
 
 
+class Descent(NamedTuple):
+    unknowns: Unknowns
+    opt_state: Any
+    stake: Array
+    """What the uniform policy loses at each decision."""
+    best: Array
+    """The exploitability of the best policy so far, which is the one that the state shows."""
+
+
 class MFOMO(ExactSolver):
-    """Mean-field occupation-measure optimisation (Guo, Hu and Zhang, 2022).
+    """Mean-field occupation-measure optimisation (Guo, Hu and Zhang, 2022). It keeps its best policy.
 
     Projected Adam on the flow error F, the Bellman error B = r + P V − V + z and the complementarity
     K = Σ z L, which all vanish exactly at an equilibrium.
     """
 
-    learning_rate: float = real(default=0.1, above=0)
-    """Adam's rate."""
+    differentiable: ClassVar[bool] = False
+
+    learning_rate: float | None = real(default=None, above=0)
+    """Adam's rate, with the errors as in the paper. By default steps and errors are measured in the game's
+    own units: masses by that of an even crowd, and values by what is at stake."""
     loss: str = choice("l1_l2", "l1", "l2", default="l1_l2")
     """‖F‖² + ‖B‖² + K, or ‖F‖₁ + ‖B‖₁ + K, or ‖F‖² + ‖B‖² + K²."""
     flow_weight: float = real(default=1.0, low=0)
@@ -90,32 +103,48 @@ class MFOMO(ExactSolver):
     complementarity_weight: float = real(default=1.0, low=0)
     """The weight of K's."""
 
-    def error(self, unknowns: Unknowns) -> Array:
-        law, values, slacks = unknowns
+    def error(self, unknowns: Unknowns, stake: Array | float = 1.0) -> Array:
+        (law, values, slacks), legal = unknowns, self.game.legal_table()
         problem, norm = Frozen.at(self.game, law), jnp.abs if self.loss == "l1" else jnp.square
         bellman = (
             problem.rewards + problem.discount * problem.expected_next(values) - values[:, :, None] + slacks
         )
+        flow, bellman, slack = problem.flow_error(law), jnp.where(legal, bellman, 0), jnp.sum(slacks * law)
+        if self.learning_rate is None:
+            root = jnp.sqrt(legal.sum())
+            flow, bellman, slack = 8 * root * flow, bellman / (root * stake), 10 * slack / stake
         return (
-            self.flow_weight * norm(problem.flow_error(law)).sum()
-            + self.bellman_weight * norm(jnp.where(self.game.legal_table(), bellman, 0)).sum()
-            + self.complementarity_weight * jnp.sum(slacks * law) ** (2 if self.loss == "l2" else 1)
+            self.flow_weight * norm(flow).sum()
+            + self.bellman_weight * norm(bellman).sum()
+            + self.complementarity_weight * slack ** (2 if self.loss == "l2" else 1)
         )
 
-    def first_memory(self, start: ExactState) -> tuple[Unknowns, Any]:
+    def first_memory(self, start: ExactState) -> Descent:
         q, legal = self.optimal_q(start), self.game.legal_table()
         values = largest(mask(q, legal), -2)
         unknowns = Unknowns(
             start.flow[:-1, :, None] * start.policy, values, jnp.where(legal, values[:, :, None] - q, 0)
         )
-        return unknowns, optax.adam(self.learning_rate).init(unknowns)
+        stakes = survey(self.game)
+        stake = jnp.maximum(
+            stakes.uniform / (self.game.horizon * self.game.num_populations), stakes.ordinary / 1e3
+        )
+        return Descent(unknowns, optax.scale_by_adam().init(unknowns), stake, self.exploitability(start))
 
     def update(self, state: ExactState, iteration: Array) -> ExactState:
-        unknowns, opt_state = state.memory
-        updates, opt_state = optax.adam(self.learning_rate).update(jax.grad(self.error)(unknowns), opt_state)
-        law, values, slacks = optax.apply_updates(unknowns, updates)
-        law = onto_simplex(law, self.game.legal_table())
-        return self.adopt(self.policy_of(law), (Unknowns(law, values, jnp.maximum(slacks, 0)), opt_state))
+        (unknowns, opt_state, stake, best), legal = state.memory, self.game.legal_table()
+        steps, opt_state = optax.scale_by_adam().update(jax.grad(self.error)(unknowns, stake), opt_state)
+        own_rates = 0.2 / legal.sum(), stake / 20, stake / 20
+        rates = own_rates if self.learning_rate is None else (self.learning_rate,) * 3
+        law, values, slacks = (x - rate * step for x, rate, step in zip(unknowns, rates, steps, strict=True))
+        unknowns = Unknowns(onto_simplex(law, legal), values, jnp.maximum(slacks, 0))
+        candidate = self.adopt(self.policy_of(unknowns.law))
+        score = self.exploitability(candidate)
+        policy, flow, best = optax.tree.where(score >= best, (*state[:2], best), (*candidate[:2], score))
+        return ExactState(policy, flow, Descent(unknowns, opt_state, stake, best))
+
+    def evaluate(self, state: ExactState) -> Metrics:
+        return {"exploitability": state.memory.best}
 
 
 class OccupationMeasureInclusion(ExactSolver):

@@ -1,7 +1,7 @@
 """Solvers that keep their best policy and stop by themselves."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,23 +9,31 @@ import optax
 from jax import Array
 
 from mfjax.config import count, real
+from mfjax.games import Game
 from mfjax.meanfield import exact
-from mfjax.numerics import settle
 from mfjax.solvers.base import Metrics
 from mfjax.solvers.exact.base import ExactSolver, ExactState
+from mfjax.solvers.exact.stakes import Stakes, gaps, survey
 
 _CONVERGED = 1e-4
 _PATIENCE = 100
 
 
+class Score(NamedTuple):
+    gap: Array
+    """What is 0 at a solution."""
+    rounding: Array
+    """How far off that may be."""
+    metrics: Metrics
+
+
 class Search(NamedTuple):
     """The memory of a solver whose state shows the best policy so far."""
 
-    best: Array
-    """The exploitability of that policy."""
-    goal: Array
+    best: Score
+    stakes: Stakes
     milestone: Array
-    """`best` when it last halved."""
+    """The best policy's gap when it last halved."""
     waited: Array
     """Iterations since then."""
     iterate: Any
@@ -34,43 +42,72 @@ class Search(NamedTuple):
 class Searcher(ExactSolver):
     """The metrics are of the best policy so far. Once that is good enough, iterations do nothing."""
 
+    differentiable: ClassVar[bool] = False
+
     iterations: int = count(default=3000, low=0)
     tolerance: float | None = real(default=None, low=0)
-    """Stop at this share of the uniform policy's exploitability. By default 10⁻⁴ counts as converged, and
-    the search goes on to a quarter of that, and for as long as exploitability halves every 100 iterations."""
+    """Converge at this share of the uniform policy's exploitability, penalties left out. By default 10⁻⁴.
+    Unless it is larger, the search goes on to a quarter of the default, and for as long as exploitability
+    halves every 100 iterations."""
 
     @abc.abstractmethod
-    def first_iterate(self, policy: Array) -> Any:
-        """What `advance` carries."""
+    def first_iterate(self, policy: Array, penalised: Array) -> Any:
+        """What `advance` carries, from a policy and the actions to keep out of it, both [T, P, A, S]."""
 
     @abc.abstractmethod
-    def advance(self, iterate: Any) -> tuple[Any, ExactState, Array]:
-        """The next iterate, and a candidate with its exploitability."""
+    def advance(self, iterate: Any, ordinary: Array) -> tuple[Any, ExactState]:
+        """The next iterate and a candidate. `ordinary` is as in `Stakes`."""
+
+    @property
+    def problem(self) -> Game:
+        """The game whose equilibrium is sought."""
+        return self.game
+
+    @property
+    def share(self) -> Array | float:
+        return _CONVERGED if self.tolerance is None else self.tolerance
+
+    def score(self, state: ExactState) -> Score:
+        gap, rounding = exact.exploitability_and_rounding(self.game, state.flow, state.policy)
+        return Score(gap, rounding, {"exploitability": gap})
+
+    def beats(self, new: Score, best: Score) -> Array:
+        return new.gap + new.rounding < best.gap + best.rounding
+
+    def goal(self, search: Search) -> Array:
+        # Where the uniform policy is all but an equilibrium, only rounding error is left to remove. That will
+        # do if it is small beside what other policies lose, or is no more than float64 would leave.
+        rounding = search.best.rounding
+        harmless = self.share * (search.stakes.greedy / 30 + 1e-10 * rounding / jnp.finfo(rounding.dtype).eps)
+        return jnp.maximum(self.share * search.stakes.uniform, jnp.minimum(4 * rounding, harmless))
 
     def first_memory(self, start: ExactState) -> Search:
-        values, best = exact.best_value_and_gain(self.game, start.flow, start.policy)
-        baseline = best
-        if self.initial_policy is not None:
-            baseline = self.exploitability(self.adopt(settle(exact.uniform_policy(self.game))))
-        goal = (_CONVERGED if self.tolerance is None else self.tolerance) * baseline
-        # Where the uniform policy is itself an equilibrium, only rounding error is left to remove.
-        size = self.game.num_actions * jnp.abs(values).sum()
-        goal = jnp.maximum(goal, jnp.finfo(goal.dtype).eps * size / 4)
-        return Search(best, goal, best, jnp.zeros((), int), self.first_iterate(start.policy))
+        stakes, best = survey(self.problem), self.score(start)
+        gap = stakes.gaps if self.initial_policy is None else gaps(self.problem, start.flow, start.policy)
+        iterate = self.first_iterate(start.policy, gap > 100 * stakes.ordinary)
+        return Search(best, stakes._replace(gaps=None), best.gap, jnp.zeros((), int), iterate)
 
     def update(self, state: ExactState, iteration: Array) -> ExactState:
         def search(state: ExactState) -> ExactState:
-            best, goal, milestone, waited, iterate = state.memory
-            iterate, candidate, score = self.advance(iterate)
+            best, stakes, milestone, waited, iterate = state.memory
+            iterate, candidate = self.advance(iterate, stakes.ordinary)
+            score = self.score(candidate)
             policy, flow, best = optax.tree.where(
-                score < best, (candidate.policy, candidate.flow, score), (state.policy, state.flow, best)
+                self.beats(score, best),
+                (candidate.policy, candidate.flow, score),
+                (state.policy, state.flow, best),
             )
-            milestone, waited = optax.tree.where(best < milestone / 2, (best, 0), (milestone, waited + 1))
-            return ExactState(policy, flow, Search(best, goal, milestone, waited, iterate))
+            milestone, waited = optax.tree.where(
+                best.gap < milestone / 2, (best.gap, 0), (milestone, waited + 1)
+            )
+            return ExactState(policy, flow, Search(best, stakes, milestone, waited, iterate))
 
-        memory = state.memory
-        polishing = (self.tolerance is None) & ((memory.waited < _PATIENCE) | (memory.best > memory.goal / 4))
-        return jax.lax.cond((memory.best > memory.goal) | polishing, search, lambda state: state, state)
+        (gap, rounding, _), goal = state.memory.best, self.goal(state.memory)
+        improving = state.memory.waited < _PATIENCE
+        polishing = (self.share <= _CONVERGED) & (improving | (gap * self.share > goal * _CONVERGED / 4))
+        useful = ((gap + rounding > goal) | polishing) & (improving | (gap > rounding))
+        return jax.lax.cond(useful, search, lambda state: state, state)
 
     def evaluate(self, state: ExactState) -> Metrics:
-        return {"exploitability": state.memory.best, "converged": state.memory.best <= state.memory.goal}
+        (gap, rounding, metrics), goal = state.memory.best, self.goal(state.memory)
+        return metrics | {"rounding": rounding, "goal": goal, "converged": goal - rounding - gap >= 0}

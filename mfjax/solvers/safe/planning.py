@@ -11,10 +11,11 @@ import optax
 from flax import struct
 from jax import Array
 
-from mfjax.config import count, real, static
+from mfjax.config import count, real, rule, static
 from mfjax.control.constraints import as_constraint
 from mfjax.control.environment import EMPTY, Environment
 from mfjax.control.rollout import Controller, Dynamics, Rollout, propagate
+from mfjax.indexing import until_horizon
 from mfjax.solvers.base import Metrics, Solver
 from mfjax.solvers.safe.gradients import finite_gradient, with_secants
 from mfjax.solvers.safe.policy import PolicyNetwork
@@ -90,11 +91,12 @@ class SafeSolver(Solver[State], abc.ABC):
 
     objective: ClassVar[str] = "reward"
     maximise: ClassVar[bool] = True
+    differentiable: ClassVar[bool] = False
 
     game: Environment
     constraint: Any = None
     """A function h(μ) that must stay ≥ 0 at t = 1..T, such as `MinEntropy(0.9)`, or a list of them."""
-    safe_policy: AgentPolicy | None = static(default=None)
+    safe_policy: AgentPolicy | None = rule(default=None)
     """A policy known to keep the constraint. By default, standing still."""
     widths: tuple[int, ...] = static(default=(32,))
     """The policy network's hidden layers."""
@@ -134,6 +136,7 @@ class SafeSolver(Solver[State], abc.ABC):
         def act(t: Array, mu: Array) -> Array:
             h = jnp.arcsinh(self._h(guard(mu)) / policy.unit)
             outputs: Any = network.apply(policy.weights, t, mu, h, embedding)
+            outputs = until_horizon(outputs, t, self.game.horizon)
             change, eta = outputs[:, : len(limit)], outputs[:, len(limit) :]
             # An output of 0 plays the safe policy, and ±1 the limits.
             actions = change * limit

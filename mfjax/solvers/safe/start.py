@@ -34,12 +34,12 @@ def safe_actions(game: Environment, safe_policy: AgentPolicy | None, t: Array, m
 
 def unsafe_start(game: Environment, constraint: Constraint, safe_policy: AgentPolicy | None) -> str | None:
     """How μ_0 or the safe policy breaks the constraint. None if neither does, or nobody can tell yet."""
+    require_graded(constraint, game.grid.cells)
     try:
         game.require_scalars()
         constraint.require_scalars()
     except ValueError:  # A batch of settings for `vmap`, which has no one rollout.
         return None
-    require_graded(constraint, game.grid.cells)
     if is_traced(game, constraint):
         return None
     with jax.ensure_compile_time_eval():

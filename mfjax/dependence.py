@@ -1,0 +1,78 @@
+"""What a function's answer depends on, read off its program, and derivatives that must not be taken."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+Answer = TypeVar("Answer")
+
+
+def reads(function: Callable, *arguments: Any) -> bool:
+    """Whether the answer is computed from any of the arguments."""
+    program = jax.make_jaxpr(function)(*arguments).jaxpr
+    derived = set(map(id, program.invars))
+    for equation in program.eqns:
+        if derived.intersection(map(id, equation.invars)):
+            derived.update(map(id, equation.outvars))
+    return bool(derived.intersection(map(id, program.outvars)))
+
+
+def only_jumps(function: Callable, argument: Any) -> bool:
+    """Whether the answer depends on `argument`, but only through rounding or comparisons."""
+
+    def slope(tangent: Any) -> Any:
+        return jax.jvp(function, (argument,), (tangent,))[1]
+
+    return reads(function, argument) and not reads(slope, argument)
+
+
+def _refuse(*_: Any, message: str) -> Any:
+    raise ValueError(message)
+
+
+# A derivative that raises only if it is used, so that `stop_gradient` on the answer still works.
+_refusal = Primitive("refused_derivative")
+_refusal.def_abstract_eval(lambda tangent, message: tangent)
+_refusal.def_impl(_refuse)
+mlir.register_lowering(_refusal, _refuse)
+batching.defvectorized(_refusal)
+ad.primitive_transposes[_refusal] = lambda used, _, message: (
+    [None] if isinstance(used, ad.Zero) else _refuse(message=message)
+)
+
+
+def guard_derivative(answer: Answer, inputs: Any, objection: Callable[[Any, int], str | None]) -> Answer:
+    """`answer`, whose derivative in leaf i of `inputs` raises any message `objection(inputs, i)`."""
+    leaves, structure = jax.tree.flatten(inputs)
+
+    @jax.custom_jvp
+    def tie(answer: Answer, leaves: list[Array]) -> Answer:
+        return answer
+
+    @functools.partial(tie.defjvp, symbolic_zeros=True)
+    def derivative(
+        primals: tuple[Answer, list[Array]], tangents: tuple[Any, list[Any]]
+    ) -> tuple[Answer, Any]:
+        (answer, leaves), (slopes, changes) = primals, tangents
+        for index, change in enumerate(changes):
+            if not isinstance(change, SymbolicZero) and (
+                message := objection(jax.tree.unflatten(structure, leaves), index)
+            ):
+                refused = _refusal.bind(jnp.sum(change), message=message)
+                return answer, jax.tree.map(functools.partial(_in_place_of, refused), slopes)
+        return answer, slopes
+
+    return tie(answer, leaves)
+
+
+def _in_place_of(refused: Array, slope: Any) -> Any:
+    if not jnp.issubdtype(slope.dtype, jnp.floating):
+        return slope
+    return jnp.broadcast_to(refused.astype(slope.dtype), slope.shape)

@@ -1,0 +1,126 @@
+"""The social optimum, as the equilibrium among agents who bear what they cause to others."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+from jax.tree_util import Partial
+
+from mfjax.config import real
+from mfjax.dependence import only_jumps
+from mfjax.games import Game, MeanField
+from mfjax.games.kernels import Kernel
+from mfjax.meanfield import exact
+from mfjax.numerics import total
+from mfjax.solvers.base import Metrics
+from mfjax.solvers.exact.base import ExactState
+from mfjax.solvers.exact.extragradient import Extragradient, look
+from mfjax.solvers.exact.mirror import Mirror
+from mfjax.solvers.exact.search import Score
+
+_GOLDEN = np.uint32(2654435769)  # 2³² over the golden ratio: Knuth's multiplicative hash.
+
+
+def _marginal(payoff: Callable[[MeanField], Array], field: MeanField) -> Array:
+    """[P, A, S]: ∂/∂L of Σ L · payoff(L), where L is the law of state and action."""
+    law = jnp.maximum(field.joint.swapaxes(-1, -2), 1e-30)  # A root or a logarithm has no slope at 0.
+    own, effect = jax.vjp(lambda law: payoff(MeanField(total(law, -2), law.swapaxes(-1, -2))), law)
+    return own + effect(law)[0]
+
+
+class _MarginalKernel(NamedTuple):
+    """Transitions under which an agent also gains the value that it adds by changing those of others."""
+
+    game: Game
+    t: Array
+    field: MeanField
+
+    def push(self, joint: Array) -> Array:
+        return self.game.kernel(self.t, self.field).push(joint)
+
+    def pull(self, values: Array) -> Array:
+        return _marginal(lambda field: self.game.kernel(self.t, field).pull(values), self.field)
+
+
+class Internalised(struct.PyTreeNode):
+    """`game` with Pigou's tolls: each agent is paid its marginal contribution to welfare.
+
+    Q is then the gradient of welfare in the law, and exploitability is Frank and Wolfe's gap, which bounds
+    the distance to the optimum where welfare is concave.
+    """
+
+    game: Game
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.game, name)
+
+    def reward_table(self, t: Array, field: MeanField) -> Array:
+        return _marginal(
+            lambda field: jnp.where(self.legal_table(), self.game.reward_table(t, field), 0), field
+        )
+
+    def terminal_table(self, field: MeanField) -> Array:
+        def payoff(crowd: MeanField) -> Array:
+            return self.game.terminal_table(field._replace(mu=crowd.mu))[:, None]
+
+        return _marginal(payoff, MeanField(field.mu, field.mu[..., None]))[:, 0]
+
+    def kernel(self, t: Array, field: MeanField) -> Kernel:
+        return (
+            self.game.kernel(t, field) if exact.is_fixed(self.game) else _MarginalKernel(self.game, t, field)
+        )
+
+
+class SocialOptimum(Extragradient):
+    """Mean-field control: the policy that maximises welfare, the sum of the populations' values."""
+
+    objective: ClassVar[str] = "welfare"
+    maximise: ClassVar[bool] = True
+
+    tolerance: float | None = real(default=None, low=0, kw_only=True)
+    """As in `solve`, for the metric `gap`: the most that any change adds to welfare, to first order."""
+    learning_rate: float = real(default=0.3, above=0)
+    """The most by which the first step moves a logit. Later steps set themselves."""
+
+    @property
+    def problem(self) -> Game:
+        return cast(Game, Internalised(self.game.without_jumps()))
+
+    def first_iterate(self, policy: Array, penalised: Array) -> Mirror:
+        # Symmetric games start on a saddle, which a fixed, tiny tilt leaves.
+        # A hash compiles far sooner than `jax.random`.
+        index = jnp.arange(policy.size, dtype=jnp.uint32).reshape(policy.shape)
+        return super().first_iterate(policy + 1e-3 * (index * index * _GOLDEN) / 2.0**32, penalised)
+
+    def advance(self, iterate: Mirror, ordinary: Array) -> tuple[Mirror, ExactState]:
+        legal = self.game.legal_table()
+        iterate, ahead = iterate.step(Partial(look, self.problem), legal, ordinary, self.learning_rate)
+        return iterate, self.adopt(ahead.policy) if self.has_jumps else ahead
+
+    def score(self, state: ExactState) -> Score:
+        gap, rounding = exact.exploitability_and_rounding(self.problem, state.flow, state.policy)
+        welfare = exact.value(self.game, state.flow, state.policy).sum()
+        return Score(
+            gap, rounding, {"welfare": welfare, "gap": gap, "exploitability": self.exploitability(state)}
+        )
+
+    def beats(self, new: Score, best: Score) -> Array:
+        """By welfare, unless only rounding tells the two apart."""
+        gain = new.metrics["welfare"] - best.metrics["welfare"]
+        noise = 2 * jnp.finfo(gain.dtype).eps * jnp.abs(new.metrics["welfare"]) + new.rounding
+        return jnp.where(jnp.abs(gain) <= noise, super().beats(new, best), gain > 0)
+
+    @property
+    def has_jumps(self) -> bool:
+        """Whether the crowd acts through rounding or thresholds, of which a gradient sees nothing."""
+        game, (t, field) = self.game, exact.first_situation(self.game)
+        rules: list[Callable] = [game.reward_table, game.kernel, lambda _, field: game.terminal_table(field)]
+        return any(only_jumps(Partial(rule, t), field) for rule in rules)
+
+    def evaluate(self, state: ExactState) -> Metrics:
+        metrics = super().evaluate(state)
+        return metrics | {"converged": metrics["converged"] & (not self.has_jumps)}
