@@ -42,6 +42,21 @@ def solve() -> Iterator[Row]:
         }
 
 
+def optimum() -> Iterator[Row]:
+    """`SocialOptimum`, and `MFOMO`, on every enumerable game."""
+    for name in (name for name, kind in GAMES.items() if issubclass(kind, mfjax.Game)):
+        game, key = mfjax.make(name), jax.random.key(0)
+        seconds, result = timed(mfjax.train, mfjax.SocialOptimum(game), key)
+        curve = np.asarray(mfjax.train(mfjax.MFOMO(game), key).metrics["exploitability"], float)
+        yield {
+            "game": name,
+            "welfare": float(result.metrics["welfare"][-1]),
+            "converged": bool(result.converged),
+            "s, with compilation": seconds,
+            "MFOMO's share of uniform": curve[-1] / curve[0],
+        }
+
+
 def simulators(seeds: int) -> Iterator[Row]:
     key = jax.random.key(100)
 
@@ -88,12 +103,13 @@ def crowds() -> Iterator[Row]:
 
 
 def main(
-    parts: tyro.conf.Positional[tuple[Literal["solve", "simulators", "crowds"], ...]],
+    parts: tyro.conf.Positional[tuple[Literal["solve", "optimum", "simulators", "crowds"], ...]],
     seeds: int = 3,
     out: Path = OUT,
 ) -> None:
     studies = {
         "solve": solve,
+        "optimum": optimum,
         "simulators": lambda: simulators(seeds),
         "crowds": crowds,
     }

@@ -77,9 +77,12 @@ class Searcher(ExactSolver):
     def goal(self, search: Search) -> Array:
         # Where the uniform policy is all but an equilibrium, only rounding error is left to remove. That will
         # do if it is small beside what other policies lose, or is no more than float64 would leave.
-        rounding = search.best.rounding
-        harmless = self.share * (search.stakes.greedy / 30 + 1e-10 * rounding / jnp.finfo(rounding.dtype).eps)
-        return jnp.maximum(self.share * search.stakes.uniform, jnp.minimum(4 * rounding, harmless))
+        stakes, eps = search.stakes, jnp.finfo(search.best.rounding.dtype).eps
+        size = search.best.rounding / eps
+        harmless = self.share * (stakes.elsewhere / 30 + 1e-10 * size)
+        return jnp.maximum(
+            self.share * stakes.uniform, jnp.minimum(eps * (4 * size + stakes.ordinary), harmless)
+        )
 
     def first_memory(self, start: ExactState) -> Search:
         stakes, best = survey(self.problem), self.score(start)
@@ -102,11 +105,13 @@ class Searcher(ExactSolver):
             )
             return ExactState(policy, flow, Search(best, stakes, milestone, waited, iterate))
 
-        (gap, rounding, _), goal = state.memory.best, self.goal(state.memory)
-        improving = state.memory.waited < _PATIENCE
+        return jax.lax.cond(self.is_unfinished(state.memory), search, lambda state: state, state)
+
+    def is_unfinished(self, search: Search) -> Array:
+        (gap, rounding, _), goal = search.best, self.goal(search)
+        improving = search.waited < _PATIENCE
         polishing = (self.share <= _CONVERGED) & (improving | (gap * self.share > goal * _CONVERGED / 4))
-        useful = ((gap + rounding > goal) | polishing) & (improving | (gap > rounding))
-        return jax.lax.cond(useful, search, lambda state: state, state)
+        return ((gap + rounding > goal) | polishing) & (improving | (gap > rounding))
 
     def evaluate(self, state: ExactState) -> Metrics:
         (gap, rounding, metrics), goal = state.memory.best, self.goal(state.memory)

@@ -1,5 +1,6 @@
 """The social optimum, as the equilibrium among agents who bear what they cause to others."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, cast
 
@@ -20,7 +21,7 @@ from mfjax.solvers.base import Metrics
 from mfjax.solvers.exact.base import ExactState
 from mfjax.solvers.exact.extragradient import Extragradient, look
 from mfjax.solvers.exact.mirror import Mirror
-from mfjax.solvers.exact.search import Score
+from mfjax.solvers.exact.search import Score, Search
 
 _GOLDEN = np.uint32(2654435769)  # 2³² over the golden ratio: Knuth's multiplicative hash.
 
@@ -114,12 +115,16 @@ class SocialOptimum(Extragradient):
         noise = 2 * jnp.finfo(gain.dtype).eps * jnp.abs(new.metrics["welfare"]) + new.rounding
         return jnp.where(jnp.abs(gain) <= noise, super().beats(new, best), gain > 0)
 
-    @property
+    @functools.cached_property
     def has_jumps(self) -> bool:
         """Whether the crowd acts through rounding or thresholds, of which a gradient sees nothing."""
         game, (t, field) = self.game, exact.first_situation(self.game)
         rules: list[Callable] = [game.reward_table, game.kernel, lambda _, field: game.terminal_table(field)]
         return any(only_jumps(Partial(rule, t), field) for rule in rules)
+
+    def is_unfinished(self, search: Search) -> Array:
+        """Between jumps the gap need never close, so there the search ends when it stops closing."""
+        return super().is_unfinished(search) & ((not self.has_jumps) | (search.waited < 300))
 
     def evaluate(self, state: ExactState) -> Metrics:
         metrics = super().evaluate(state)

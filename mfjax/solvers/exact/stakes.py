@@ -7,21 +7,22 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from mfjax.games import Game
 from mfjax.meanfield import exact
-from mfjax.numerics import largest, mask, normalise
+from mfjax.numerics import largest, mask, total
 
 _OCTAVES = 250  # About as many as float32 has.
-_BREAK = 4  # Empty octaves.
+_BREAK = 3  # Empty octaves.
 
 
 class Stakes(NamedTuple):
     uniform: Array
     """The uniform policy's exploitability, without the penalties."""
-    greedy: Array
-    """The exploitability of a best response to that policy."""
+    elsewhere: Array
+    """What other policies lose: the exploitability of a best response to that one, plus an ordinary gap."""
     ordinary: Array
     """No gap in either crowd is larger, but for penalties."""
     gaps: Any
@@ -61,24 +62,25 @@ def survey(game: Game) -> Stakes:
     _, (gap, weight) = jax.lax.scan(respond, exact.uniform_policy(game), length=2)
     ordinary = _below_the_break(gap, reached=(gap > 0) & (weight[0] > 0))
     losses = weight * gap
-    return Stakes(losses[0].sum(where=gap[0] <= ordinary), losses[1].sum(), ordinary, gap[0])
+    uniform, elsewhere = losses[0].sum(where=gap[0] <= ordinary), losses[1].sum() + ordinary
+    return Stakes(uniform, elsewhere, jnp.where(ordinary > 0, ordinary, 1), gap[0])
 
 
 def _below_the_break(gap: Array, reached: Array) -> Array:
-    """The size at which the first break begins, given the gaps [2, T, P, A, S] in two crowds."""
+    """The size at which the first break begins, given the gaps [2, T, P, A, S] in two crowds. 0 if none."""
     octave = jnp.clip(jnp.frexp(gap)[1] + _OCTAVES // 2, 0, _OCTAVES - 1)
-    # Counts [octave, crowd, whether the action is best in the other crowd].
-    crowd, regretted = jnp.arange(2).reshape(2, 1, 1, 1, 1), gap[::-1] == 0
-    bins = 4 * octave + 2 * crowd + regretted
-    counts = jnp.bincount(bins.ravel(), reached.ravel().astype(float), length=4 * _OCTAVES).reshape(-1, 2, 2)
-
-    def quantile(counts: Array, share: float) -> Array:
-        """The octave below which lies this share of `counts` [octave, ...], or the last if there are none."""
-        return jnp.sum(~(normalise(counts, 0).cumsum(0) >= share), 0)
-
-    # Near ties also leave breaks, so start above a few gaps, and above what changing crowds costs.
-    found, regret = counts.sum((1, 2)), quantile(counts[..., 1], 0.25).min()
-    start = jnp.maximum(quantile(found, 0.05), jnp.where(regret < _OCTAVES, regret, 0))
-    above = jnp.arange(_OCTAVES) - jnp.arange(_OCTAVES)[:, None]
-    last = (above[0] >= start) & ~((above > 0) & (above <= _BREAK) & (found > 0)).any(1)
-    return jnp.where(found.any(), 2.0 ** (last.argmax() - _OCTAVES // 2), 1)
+    # A regret is the gap of an action that is best in the other crowd. Kind 0 is any other gap.
+    kind = jnp.stack([gap[1] == 0, 2 * (gap[0] == 0)])
+    counts = jnp.zeros((3, _OCTAVES)).at[kind, octave].add(reached)
+    # Products with fixed matrices compile far sooner than running sums do.
+    distance = np.arange(_OCTAVES)[:, None] - np.arange(_OCTAVES)
+    so_far, just_above = (
+        jnp.matmul(counts, band, precision="highest")
+        for band in (distance <= 0, (distance > 0) & (distance <= _BREAK))
+    )
+    # Near ties also leave breaks. So pass a twentieth of all gaps, and a quarter of either crowd's regrets.
+    found, regrets = total(so_far, 0), so_far[1:]
+    past_regrets = total(1 * (4 * regrets > regrets[:, -1:]), 0) > 0
+    passed = (20 * found >= found[-1]) & (past_regrets | (total(regrets[:, -1], 0) == 0))
+    level = 2.0 ** (jnp.arange(_OCTAVES) - _OCTAVES // 2)
+    return (found[-1] > 0) * level.min(where=passed & (total(just_above, 0) == 0), initial=level[-1])
