@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import Primitive
+from jax.extend.core import Jaxpr, Primitive, subjaxprs
 from jax.interpreters import ad, batching, mlir
 
 Answer = TypeVar("Answer")
@@ -31,6 +31,12 @@ def only_jumps(function: Callable, argument: Any) -> bool:
         return jax.jvp(function, (argument,), (tangent,))[1]
 
     return reads(function, argument) and not reads(slope, argument)
+
+
+def draws_at_random(program: Jaxpr) -> bool:
+    """Whether it calls `jax.random`, whose numbers depend on the precision."""
+    here = any(equation.primitive.name == "random_bits" for equation in program.eqns)
+    return here or any(map(draws_at_random, subjaxprs(program)))
 
 
 def _refuse(*_: Any, message: str) -> Any:

@@ -8,6 +8,8 @@ import pytest
 import mfjax
 from tests.helpers import KEY
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 @pytest.mark.parametrize(
     "solver",

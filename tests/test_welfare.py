@@ -7,6 +7,8 @@ from scipy.optimize import minimize
 import mfjax
 from tests.helpers import KEY
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 PIGOU = mfjax.make("normal_form", matrix=[[-1, -1], [0, -1]])
 
 

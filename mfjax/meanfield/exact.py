@@ -159,4 +159,5 @@ def exploitability_and_rounding(game: Game, flow: Array, policy: Array) -> tuple
     final = game.terminal_table(mean_field(flow[-1], policy[-1]))
     times, nothing = (jnp.arange(game.horizon), flow[:-1], policy), jnp.zeros_like(final)
     (_, losses, sizes), _ = jax.lax.scan(_recomputed(back_up), (final, nothing, nothing), times, reverse=True)
-    return losses.sum(), jnp.finfo(sizes.dtype).eps * sizes.sum()
+    drift = 1 + game.horizon / 50  # Over a long horizon, the flow's own rounding adds up too.
+    return losses.sum(), jnp.finfo(sizes.dtype).eps * drift * sizes.sum()

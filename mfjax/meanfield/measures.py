@@ -2,12 +2,13 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from mfjax.compiling import TunedJit
 from mfjax.config import is_traced
-from mfjax.dependence import guard_derivative
+from mfjax.dependence import draws_at_random, guard_derivative
 from mfjax.games import Game
 from mfjax.meanfield import exact
 from mfjax.meanfield.derivatives import why_no_derivative
@@ -25,18 +26,20 @@ def exploitability(game: Game, policy: Policy | ArrayLike) -> Array:
     if is_traced(gain) or gain.dtype == jnp.float64 or not 100 * float(rounding) > float(gain):
         return gain
     finer = in_float64(game, table)
-    return gain if finer is None else jnp.asarray(finer, gain.dtype)
+    return gain if finer is None else jnp.asarray(finer[0], gain.dtype)
 
 
-def in_float64(game: Game, table: Array) -> float | None:
-    """The exploitability of `table` [P, T, S, A], or None if the rules are not the same in float64."""
-    gain, rounding = map(float, _exploitability(game, table))
+def in_float64(game: Game, table: Array) -> tuple[float, float] | None:
+    """The exploitability of `table` [P, T, S, A] and its rounding. None if the rules differ in float64."""
     with jax.enable_x64(True):
+        table = jnp.asarray(np.asarray(table, float))
         try:
-            finer = float(_exploitability(game, tabulate(game, table))[0])
+            if draws_at_random(_exploitability.trace(game, table).jaxpr.jaxpr):
+                return None
         except TypeError:  # The rules mix in float32 where types must match.
             return None
-    return finer if abs(finer - gain) <= 100 * rounding + gain / 100 else None  # Random draws differ.
+        gain, rounding = _exploitability(game, tabulate(game, table))
+    return float(gain), float(rounding)
 
 
 def flow(game: Game, policy: Policy | ArrayLike) -> Array:

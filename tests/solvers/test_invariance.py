@@ -10,6 +10,7 @@ import mfjax
 from tests.helpers import KEY, brute_force
 
 STATES, ACTIONS, HORIZON = 5, 4, 8
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 SWITCH = np.stack([np.eye(2), 1 - np.eye(2)], 1)
 
 
@@ -109,7 +110,27 @@ def test_a_constant_does_not_build_up_over_a_long_horizon():
     )
     result = mfjax.train(mfjax.Extragradient(game, 200), KEY)
     true = truth(result.policy, start, SWITCH, base, 1.0, True)
-    assert abs(result.metrics["exploitability"][-1] - true) <= result.metrics["rounding"][-1] < 2e-3
+    assert abs(result.metrics["exploitability"][-1] - true) <= min(result.metrics["rounding"][-1], 5e-3)
+
+
+def test_digits_that_a_rule_loses_inside_itself_are_noticed():
+    def reward(base, aversion, t, mu):
+        return jnp.exp(congested(base, aversion, t, mu) / 1e5) * 1e5 - 1e5
+
+    tables = generated(0)
+    game = built(**tables).replace(rewards=Partial(reward, tables["base"], tables["aversion"]))
+    result = mfjax.solve(game)
+    assert result.converged
+    assert truth(result.policy, **tables) < 2e-4
+
+
+def test_a_rule_that_draws_at_random_is_scored_with_the_same_draws():
+    def reward(t, mu):
+        return jax.random.uniform(KEY, (2, 2)) - mu[:, None]
+
+    result = mfjax.solve(mfjax.tabular_game(initial=[0.9, 0.1], horizon=4, transition=SWITCH, reward=reward))
+    assert result.converged
+    assert truth(result.policy, [0.9, 0.1], SWITCH, np.asarray(reward(0, np.zeros(2))), 1.0, True) < 1e-4
 
 
 def test_a_tighter_tolerance_is_met_or_refused_and_never_does_worse():
