@@ -152,8 +152,8 @@ def exploitability_and_rounding(game: Game, flow: Array, policy: Array) -> tuple
         q = q_values(*now, value)
         best = largest(mask(q, legal), -2)
         gaps = spread(best, -2, game.num_actions) - q
-        loss = total(pi * jnp.where((gaps > -_FORBIDDEN / 2) & (pi > 0), jnp.inf, gaps), -2)
-        losses = mu * jnp.where(mu == 0, 0, loss) + game.discount * losses
+        forbidden = (gaps > -_FORBIDDEN / 2) & (mu[:, None] * pi > 0)
+        losses = mu * total(pi * jnp.where(forbidden, jnp.inf, gaps), -2) + game.discount * losses
         return (centred(best, mu), losses, mu * has_choice * jnp.abs(best) + game.discount * sizes), None
 
     final = game.terminal_table(mean_field(flow[-1], policy[-1]))
