@@ -25,8 +25,6 @@ def compiler_options() -> dict[str, Any]:
     elif on_cpu() and not jax.config.read("jax_disable_most_optimizations"):
         # LLVM's higher levels take a quarter longer and gain nothing. By default it uses half of AVX-512.
         options = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
-        # This spares a loop some copies of its state.
-        options["xla_cpu_copy_insertion_use_region_analysis"] = True
     return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 

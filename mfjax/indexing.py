@@ -45,7 +45,7 @@ def probe(rule: Callable, limits: Limits, *arguments: Any) -> tuple[Any, Any]:
     """The results of `rule`, and for each where a read out of range changes it. None if there can be none."""
     program, shapes = jax.make_jaxpr(rule, return_shape=True)(*arguments)
     leaves, structure = jax.tree.leaves(arguments), jax.tree.structure(shapes)
-    results = core.jaxpr_as_fun(program)(*leaves)
+    results = list(map(jnp.asarray, core.jaxpr_as_fun(program)(*leaves)))  # A constant may be NumPy's.
     wrong: list = [None] * len(results)
     for sign in (1, -1):
         other = _with_stand_ins(program.jaxpr, sign, index_ranges(program.jaxpr, limits))

@@ -17,6 +17,12 @@ def test_price_of_anarchy_of_pigous_roads():
     np.testing.assert_allclose(mfjax.train(mfjax.SocialOptimum(PIGOU), KEY).flow[0, 1, 1:], 0.5, atol=1e-3)
 
 
+def test_price_of_anarchy_beside_a_large_constant():
+    assert mfjax.price_of_anarchy(PIGOU.replace(matrix=PIGOU.matrix - 1e4)) - 1 == pytest.approx(
+        0.25e-4, rel=0.01
+    )
+
+
 def test_social_optimum_leaves_a_symmetric_saddle():
     coordination = mfjax.make("normal_form", matrix=np.eye(2))
     assert mfjax.train(mfjax.SocialOptimum(coordination), KEY).metrics["welfare"][-1] == pytest.approx(

@@ -34,7 +34,8 @@ def logit_equilibrium(game: Game, temperature: Array | float, *, iterations: int
     policy = _equilibrium(game, temperature, iterations)
     if not is_traced(policy) and jnp.isnan(policy).any():
         raise ValueError(
-            f"no convergence in {iterations} iterations: check the game, or raise the temperature"
+            f"no convergence in {iterations} iterations: check the game, raise the temperature, or take "
+            "any large constant out of the rewards"
         )
     return policy
 
@@ -49,7 +50,12 @@ def _equilibrium(game: Game, temperature: Array | float, iterations: int) -> Arr
         log_policy = log_softmax(mask(logits, legal), -2)
         policy, equation = jnp.exp(log_policy), Munchausen(temperature, alpha=0.0)
         flow = exact.forward(game, policy)
-        q = exact.backward(game, flow, policy, lambda q, log_pi: equation.value(q, log_pi, -2), log_policy)
+
+        def value_of(q: Array, now: tuple[Array, Array]) -> Array:
+            log_pi, mu = now
+            return exact.centred(equation.value(q, log_pi, -2), mu)
+
+        q = exact.backward(game, flow, policy, value_of, (log_policy, flow[:-1]))
         return ExactState(policy, flow, None), q - temperature * jnp.where(legal, log_policy, 0)
 
     def residual(logits: Array) -> Array:

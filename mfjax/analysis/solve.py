@@ -30,8 +30,8 @@ def solve(game: Game, *, tolerance: float | None = None, iterations: int = 3000)
         return result
     if result.flow.dtype != jnp.float64 and (verified := _verified(game, result)) is not None:
         disproved = result.converged and not verified.converged
-        result = _search_in_float64(config, verified) if disproved or _too_coarse(result) else verified
-    if _too_coarse(result):
+        result = _search_in_float64(config, verified) if disproved or result.too_coarse else verified
+    if result.too_coarse:
         warnings.warn(result.verdict, stacklevel=2)
     return jax.device_put(result)
 
@@ -39,7 +39,7 @@ def solve(game: Game, *, tolerance: float | None = None, iterations: int = 3000)
 def _search(first: Extragradient) -> Result:
     key = jax.random.key(0)
     result = train(first, key)
-    if is_traced(result) or not (result.converged or _too_coarse(result)):
+    if is_traced(result) or not (result.converged or result.too_coarse):
         settings = {"tolerance": first.tolerance, "initial_policy": result.policy}
         more = train(ExploitabilityDescent(first.game, first.iterations, **settings), key)
         later = more.metrics | {"iteration": more.metrics["iteration"] + first.iterations}
@@ -50,12 +50,6 @@ def _search(first: Extragradient) -> Result:
     found = result.metrics["exploitability"]
     rows = (found == found[-1]).argmax() + 1 if result.converged else None  # Drop those after the end.
     return result.replace(metrics={name: column[:rows] for name, column in result.metrics.items()})
-
-
-def _too_coarse(result: Result) -> bool:
-    """Whether it is rounding that keeps the search from its goal."""
-    last = {name: np.asarray(column)[-1] for name, column in result.metrics.items()}
-    return not last["converged"] and last["goal"] / 4 < last["rounding"] > last["exploitability"] / 100
 
 
 def _verified(game: Game, result: Result) -> Result | None:

@@ -3,11 +3,12 @@
 import warnings
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from mfjax.analysis.solve import solve
 from mfjax.games import Game
-from mfjax.meanfield.measures import value
+from mfjax.meanfield.measures import in_float64, value
 from mfjax.runs.train import train
 from mfjax.solvers.exact import SocialOptimum
 
@@ -15,12 +16,16 @@ from mfjax.solvers.exact import SocialOptimum
 def price_of_anarchy(game: Game) -> Array:
     """Equilibrium cost over optimal cost or, where rewards are positive, optimal over equilibrium welfare.
 
-    The equilibrium is the one that `solve` finds and the optimum may be local, so this is a lower bound.
+    The equilibrium is the one that `solve` finds. The optimum is global where welfare is concave.
     """
     equilibrium = solve(game)
     if not equilibrium.converged:
         raise ValueError(f"solve found no equilibrium; it has {equilibrium.verdict}")
     optimum = train(SocialOptimum(game), jax.random.key(0))
+    if optimum.too_coarse and optimum.flow.dtype != jnp.float64 and in_float64(game, optimum.policy):
+        with jax.enable_x64(True):
+            ratio = float(price_of_anarchy(game))
+        return jnp.asarray(ratio)
     if not optimum.converged:
         warnings.warn(f"this is a lower bound, as SocialOptimum has {optimum.verdict}", stacklevel=2)
     selfish = value(game, equilibrium.policy).sum()

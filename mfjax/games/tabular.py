@@ -1,6 +1,8 @@
 """A game from a user's own tables."""
 
+import inspect
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import jax
@@ -164,6 +166,17 @@ def tabular_game(
         discount: the reward of time t is weighted by discount^t.
         joint: give `transition` and `reward` the state-action law [S, A] in place of `mu`.
     """
+    for name, rule in {
+        "transition": transition,
+        "reward": reward,
+        "terminal_reward": terminal_reward,
+    }.items():
+        arguments = ("mu",) if name == "terminal_reward" else ("t", "mu")
+        if isinstance(rule, FunctionType):
+            try:
+                inspect.signature(rule).bind(*arguments)
+            except TypeError as error:
+                raise ValueError(f"{name} must be a function of ({', '.join(arguments)}): {error}") from None
     parameters: dict[str, Any] = {"initial": initial, "allowed": legal}
     rules = {"transition": transition, "rewards": reward, "terminal": terminal_reward}
     parameters |= {name: _as_subtree(rule) for name, rule in rules.items()}

@@ -13,6 +13,8 @@ from mfjax.games.kernels import Kernel, distribution_or_nan
 from mfjax.numerics import largest, mask, normalise, spread, total
 
 _FORBIDDEN = -1e25  # Stands in for a reward of −∞, which times a mass of 0 would be NaN.
+INFINITE_LOSS = -_FORBIDDEN / 2
+"""A gap V − Q above this stands for ∞."""
 
 
 def mean_field(mu: Array, policy: Array) -> MeanField:
@@ -152,7 +154,7 @@ def exploitability_and_rounding(game: Game, flow: Array, policy: Array) -> tuple
         q = q_values(*now, value)
         best = largest(mask(q, legal), -2)
         gaps = spread(best, -2, game.num_actions) - q
-        forbidden = (gaps > -_FORBIDDEN / 2) & (mu[:, None] * pi > 0)
+        forbidden = (gaps > INFINITE_LOSS) & (mu[:, None] * pi > 0)
         losses = mu * total(pi * jnp.where(forbidden, jnp.inf, gaps), -2) + game.discount * losses
         return (centred(best, mu), losses, mu * has_choice * jnp.abs(best) + game.discount * sizes), None
 

@@ -4,6 +4,7 @@ import abc
 import math
 from typing import Any, ClassVar, Generic, TypeVar
 
+import numpy as np
 from flax import struct
 from jax import Array
 
@@ -35,19 +36,32 @@ class Result(struct.PyTreeNode):
             )
         return self.metrics["converged"][..., -1]
 
+    def _last_row(self) -> tuple[str, float, float, float]:
+        """What a search drives to 0, with its last value, that value's rounding, and the goal."""
+        if np.ndim(self.converged):
+            raise ValueError("a verdict is for one run: pick one with jax.tree.map(lambda x: x[i], result)")
+        name = "gap" if "gap" in self.metrics else "exploitability"
+        gap, rounding, goal = (float(np.asarray(self.metrics[x])[-1]) for x in (name, "rounding", "goal"))
+        return name, gap, rounding, goal
+
+    @property
+    def too_coarse(self) -> bool:
+        """Whether it is rounding that kept a search from its goal."""
+        _, gap, rounding, goal = self._last_row()
+        return not self.converged and 4 * rounding > goal and gap < 100 * rounding
+
     @property
     def verdict(self) -> str:
         """`converged` in words, with the cause if it is false. For one run, outside `jit`."""
-        converged, name = self.converged, "gap" if "gap" in self.metrics else "exploitability"
-        gap, rounding, goal = (float(self.metrics[column][-1]) for column in (name, "rounding", "goal"))
+        name, gap, rounding, goal = self._last_row()
         found = f"the {name} is {gap:.2g}, give or take {rounding:.1g}, for a goal of {goal:.2g}"
-        if converged:
+        if self.converged:
             return f"converged: {found}"
         if math.isnan(gap):
             cause = "The rules gave NaN; mfjax.check(game) says where"
         elif gap + rounding <= goal:
             cause = "The rules jump as the crowd changes, so a small gap proves nothing"
-        elif 4 * rounding > goal and gap < 100 * rounding:
+        elif self.too_coarse:
             cause = (
                 "Rounding is too coarse for that precision: take any large constant out of the rewards, "
                 "loosen the tolerance, or turn float64 on with jax_enable_x64"

@@ -63,6 +63,7 @@ class Runaway(mfjax.games.ContinuousLinearQuadratic):
         (lambda: table(initial=[0.5, 0.6, 0]), "initial must be >= 0 and sum to 1"),
         (lambda: table(transition=MOVES[:2]), r"transition must have shape .* S = 3, got \(2, 2, 3\)"),
         (lambda: table(reward=lambda t, mu: mu), r"reward must have shape .*got \(3,\)"),
+        (lambda: table(reward=lambda mu: mu), r"reward must be a function of \(t, mu\)"),
         (lambda: table(legal=[[1, 1], [0, 0], [1, 0]]), "state 1 has no legal action"),
         (lambda: mfjax.check(Runaway()), "reward is not finite at time 3"),
     ],

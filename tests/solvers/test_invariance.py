@@ -154,6 +154,12 @@ def test_one_decision(rewards):
     assert mfjax.value(game, result.policy)[0] == pytest.approx(1, abs=1e-6)
 
 
+def test_a_rule_may_return_a_numpy_array():
+    rules = {"reward": lambda t, mu: np.zeros((2, 2)), "terminal_reward": lambda mu: np.array([0.0, 1])}
+    result = mfjax.solve(mfjax.tabular_game(initial=[0.9, 0.1], horizon=1, transition=SWITCH, **rules))
+    np.testing.assert_allclose(result.flow[0, -1], [0, 1], atol=1e-6)
+
+
 def purchases(taste, dearest, penalty, t, law):
     amounts = jnp.arange(ACTIONS)
     price = 0.2 + jnp.sum(law * amounts)

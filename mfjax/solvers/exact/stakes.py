@@ -60,7 +60,7 @@ def survey(game: Game) -> Stakes:
         return first_best, (gap, weight)
 
     _, (gap, weight) = jax.lax.scan(respond, exact.uniform_policy(game), length=2)
-    ordinary = _below_the_break(gap, reached=(gap > 0) & (weight[0] > 0))
+    ordinary = _below_the_break(gap, reached=(gap > 0) & (gap < exact.INFINITE_LOSS) & (weight[0] > 0))
     losses = weight * gap
     uniform, elsewhere = losses[0].sum(where=gap[0] <= ordinary), losses[1].sum() + ordinary
     return Stakes(uniform, elsewhere, jnp.where(ordinary > 0, ordinary, 1), gap[0])
