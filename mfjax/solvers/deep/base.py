@@ -40,6 +40,8 @@ class DeepSolver(QLearning, GameSolver[DeepState]):
         "batch_size": 128,
         "learning_rate": 1e-3,
         "anneal": 0.0,
+        "anneal_power": 1.0,
+        "weigh_by_policy": False,
         "epsilon": 0.1,
         "trace_decay": 0.0,
         "density_floor": 0.0,
@@ -73,17 +75,16 @@ class DeepSolver(QLearning, GameSolver[DeepState]):
             self.learning_rate, self.anneal, self.iterations * self.rounds * self.updates
         )
 
-    def learn(self, state: DeepState, key: Array, *, crowd_uses_q: bool) -> Learner:
-        """One iteration's rounds against the crowd of the previous policy."""
-        crowd = state.crowd
-        log_policy = partial(crowd.log_policy, self.game)
-        # The crowd's outputs are the learner's only until the first round has trained it.
-        cached = partial(crowd.scores, self.game) if crowd_uses_q and self.rounds == 1 else None
-        return self.run_rounds(state.learner, self.q_optimizer, log_policy, crowd.fields, key, cached)
+    def learn(self, state: DeepState, fields: Any, followers: Crowd, key: Array) -> Learner:
+        """One iteration's rounds among `fields`. The `followers` act on the learner's present Q."""
+        log_policy = partial(state.crowd.log_policy, self.game)
+        # Their outputs are the learner's only until the first round has trained it.
+        cached = partial(followers.scores, self.game) if self.rounds == 1 else None
+        return self.run_rounds(state.learner, self.q_optimizer, log_policy, fields, key, cached)
 
     def q_policy(self, learner: Learner) -> NetworkPolicy:
         temperature = jnp.asarray(self.policy_temperature(self.unit(learner)), float)
-        return NetworkPolicy(self.q_network, learner.params, temperature)
+        return NetworkPolicy(self.q_network, learner.params, temperature, self.game.horizon)
 
     def gather(self, policy: NetworkPolicy, key: Array) -> Crowd:
         """The crowd in which everyone follows `policy`."""
@@ -98,7 +99,7 @@ class DeepSolver(QLearning, GameSolver[DeepState]):
 
     def update(self, state: DeepState, iteration: Array) -> DeepState:
         key, learn_key, crowd_key = jax.random.split(state.key, 3)
-        learner = self.learn(state, learn_key, crowd_uses_q=True)
+        learner = self.learn(state, state.crowd.fields, state.crowd, learn_key)
         return DeepState(key, learner, self.gather(self.q_policy(learner), crowd_key))
 
     def evaluate(self, state: DeepState) -> Metrics:

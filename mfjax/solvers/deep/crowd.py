@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.games import Game, Simulator
+from mfjax.games import Game, MeanField, Simulator
 from mfjax.meanfield import exact
 from mfjax.meanfield.policies import over_situations, to_internal
 from mfjax.meanfield.sampling import roll_out
@@ -36,6 +36,18 @@ class Crowd(NamedTuple):
         """[T, P, A, S]: the policy."""
         scores = over_situations(game, partial(self.scores, game)) if self.cache is None else self.cache
         return jnp.exp(self.policy.log_probabilities(to_internal(scores), game.legal_table(), -2))
+
+
+def blend(fields: Any, other: Any, share: Array | float) -> Any:
+    """μ + share · (other − μ) at each time. A negative share extrapolates, but at most halves a mass.
+
+    A simulator's own statistics stay as they are, as nothing says that they can be mixed.
+    """
+    if not isinstance(fields, MeanField):
+        return fields
+    joint = jnp.maximum(fields.joint + share * (other.joint - fields.joint), (share < 0) * fields.joint / 2)
+    joint /= joint.sum((-2, -1), keepdims=True)
+    return MeanField(joint.sum(-1), joint)
 
 
 def exact_crowd(game: Game, policy: NetworkPolicy) -> Crowd:

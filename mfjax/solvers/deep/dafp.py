@@ -12,7 +12,7 @@ from mfjax.config import count, real
 from mfjax.meanfield.sampling import roll_out
 from mfjax.numerics import mask
 from mfjax.solvers.deep.base import DeepState, GreedySolver
-from mfjax.solvers.deep.crowd import Crowd
+from mfjax.solvers.deep.crowd import Crowd, blend
 from mfjax.solvers.deep.networks import ActionScores, NetworkPolicy, fit, trainable
 from mfjax.solvers.deep.q_learning import flatten
 from mfjax.solvers.deep.reservoir import Reservoir
@@ -30,6 +30,9 @@ class DAFP(GreedySolver):
 
     Iteration k learns a best response to the average policy's flow by DQN, adds its state-action pairs to a
     reservoir, and fits the average policy π̄ to the reservoir by minimising −E log π̄(a|s).
+
+    With `anticipation` η, the response is to (1 − η) μ̄ + η μ^{last response}, as in neural fictitious
+    self-play (Heinrich and Silver, 2016).
     """
 
     learns_optimal: ClassVar[bool] = True
@@ -37,17 +40,21 @@ class DAFP(GreedySolver):
         "average_updates": 2000,
         "average_learning_rate": 1e-3,
         "average_anneal": 0.0,
+        "anticipation": 0.0,
     }
 
-    iterations: int = count(default=1200, low=0)
-    rounds: int = count(default=3)
+    iterations: int = count(default=2000, low=0)
+    rounds: int = count(default=1)
+    learning_rate: float = real(default=1e-3, above=0)
     anneal: float = real(default=0.75, low=0, high=1)
     """Not to 0: a response that stops learning piles ever more mass in one place."""
-    response_samples: int = count(default=2048)
+    anticipation: float = real(default=0.04, low=0, high=1)
+    """The share of the crowd that a response expects to play the last response, which damps cycles."""
+    response_samples: int = count(default=1024)
     """Transitions of each best response that are offered to the reservoir."""
     capacity: int = count(default=2_000_000)
     """The size of the reservoir."""
-    average_updates: int = count(default=12)
+    average_updates: int = count(default=6)
     """Gradient steps on the average network in an iteration."""
     average_learning_rate: float = real(default=4e-4, above=0)
     """The rate of the average network's optimiser."""
@@ -104,7 +111,8 @@ class DAFP(GreedySolver):
         key, q_key, average_key, crowd_key = jax.random.split(key, 4)
         network = ActionScores(self.network, dueling=False)
         # Temperature 1, as in the fit: at any other, the policy played would not be the average.
-        policy = NetworkPolicy(network, network.first_variables(average_key, self.game), jnp.ones(()))
+        variables = network.first_variables(average_key, self.game)
+        policy = NetworkPolicy(network, variables, jnp.ones(()), self.game.horizon)
         crowd = self.gather(policy, crowd_key)
         batch = jax.eval_shape(lambda: self.demonstrate(policy.probabilities, crowd, key))
         reservoir = Reservoir.empty(batch, max(1, min(self.capacity, self.offered)))
@@ -112,8 +120,13 @@ class DAFP(GreedySolver):
         return DeepState(key, self.first_learner(self.q_optimizer, q_key), crowd, average)
 
     def update(self, state: DeepState, iteration: Array) -> DeepState:
-        key, learn_key, play_key, fit_key, crowd_key = jax.random.split(state.key, 5)
-        learner = self.learn(state, learn_key, crowd_uses_q=False)
+        key, response_key, learn_key, play_key, fit_key, crowd_key = jax.random.split(state.key, 6)
+        responders = self.gather(self.q_policy(state.learner), response_key)
+        anticipated = blend(state.crowd.fields, responders.fields, self.anticipation)
+        learner = self.learn(state, anticipated, responders, learn_key)
         examples = self.demonstrate(self.q_policy(learner).probabilities, state.crowd, play_key)
         policy, average = self.absorb(state.crowd.policy, state.memory, examples, fit_key)
+        # Sampled actions cannot be NaN, so a failed response must be passed on by hand.
+        failed = jnp.isnan(optax.tree.sum(trainable(learner.params)))
+        policy = jax.tree.map(lambda leaf: jnp.where(failed, jnp.nan, leaf).astype(leaf.dtype), policy)
         return DeepState(key, learner, self.gather(policy, crowd_key), average)

@@ -1,12 +1,25 @@
 """Deep Munchausen online mirror descent."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+import jax
+import optax
 from jax import Array
 
-from mfjax.config import count, real
-from mfjax.solvers.deep.base import DeepSolver
+from mfjax.config import count, flag, real
+from mfjax.solvers.deep.base import DeepSolver, DeepState
+from mfjax.solvers.deep.crowd import blend
+from mfjax.solvers.deep.networks import trainable
 from mfjax.solvers.targets import Munchausen
+
+
+class Past(NamedTuple):
+    """What damps cycles."""
+
+    anchor: Any
+    """A running mean of the network's weights."""
+    fields: Any
+    """[T + 1, ...]: the crowd of one iteration earlier."""
 
 
 class DMOMD(DeepSolver):
@@ -14,6 +27,9 @@ class DMOMD(DeepSolver):
 
     Iteration k regresses Q̌ on r + ατ log π(a|s) + Σ_b π(b|s') [Q̌(s', b) − τ log π(b|s')], with π = π^{k−1}
     and rewards from its flow. Then π^k = softmax(Q̌/τ).
+
+    Plain mirror descent spirals outwards in a cyclic game. `optimism` and `anchor_pull` damp that, and move
+    no equilibrium.
     """
 
     learns_optimal: ClassVar[bool] = False
@@ -21,18 +37,47 @@ class DMOMD(DeepSolver):
         "tau": 10.0,
         "alpha": 0.99,
         "policy_floor": 0.0,
+        "optimism": 0.0,
+        "anchor_pull": 0.0,
     }
 
     iterations: int = count(default=2000, low=0)
+    anneal_power: float = real(default=2.0, above=0)
+    epsilon: float = real(default=0.02, low=0, high=1)
+    trace_decay: float = real(default=0.7, low=0, high=1)
+    density_floor: float = real(default=0.01, low=0, high=1)
+    weigh_by_policy: bool = flag(default=True)
     tau: float | None = real(default=None, above=0)
     """τ, the inverse of the step. By default twice the spread of sampled returns, whatever their scale."""
     alpha: float = real(default=1.0, low=0, high=1)
     """α. Below 1 it adds entropy at temperature (1 − α) τ, which puts a floor under exploitability."""
     policy_floor: float = real(default=5e-5, low=0, high=1)
     """The least probability inside ατ log π, so that bad actions don't drift to −∞."""
+    optimism: float = real(default=1.0, low=0)
+    """Learn in the crowd μ^{k−1} + optimism · (μ^{k−1} − μ^{k−2}), a forecast of the next."""
+    anchor_pull: float = real(default=0.03, low=0, high=1)
+    """The share of the way to their running mean, the anchor, that the weights go after an iteration."""
+    anchor_rate: float = real(default=0.025, low=0, high=1)
+    """The share of the way to the weights that the anchor goes, which falls linearly to 0 over the run."""
 
     def policy_temperature(self, unit: Array) -> Array | float:
         return 1.0 if self.tau is None else self.tau / unit
 
     def equation(self, unit: Array) -> Munchausen:
         return Munchausen(self.policy_temperature(unit), self.alpha, self.policy_floor)
+
+    def init(self, key: Array) -> DeepState:
+        state = super().init(key)
+        return state._replace(memory=Past(trainable(state.learner.params), state.crowd.fields))
+
+    def update(self, state: DeepState, iteration: Array) -> DeepState:
+        key, learn_key, crowd_key = jax.random.split(state.key, 3)
+        crowd, past = state.crowd, state.memory
+        learner = self.learn(state, blend(crowd.fields, past.fields, -self.optimism), crowd, learn_key)
+        weights, remaining = trainable(learner.params), 1 - iteration / max(self.iterations, 1)
+        anchor = optax.incremental_update(weights, past.anchor, self.anchor_rate * remaining)
+        pulled = optax.incremental_update(anchor, weights, self.anchor_pull)
+        learner = learner._replace(params=learner.params | pulled)
+        return DeepState(
+            key, learner, self.gather(self.q_policy(learner), crowd_key), Past(anchor, crowd.fields)
+        )

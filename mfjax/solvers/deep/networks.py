@@ -15,8 +15,9 @@ from jax import Array
 from mfjax.compiling import on_cpu
 from mfjax.games import Simulator
 from mfjax.games.base import ramps
+from mfjax.indexing import until_horizon
 from mfjax.meanfield.policies import Policy
-from mfjax.numerics import in_row_order, log_boltzmann, mask, total
+from mfjax.numerics import in_row_order, log_boltzmann, log_softmax, mask
 from mfjax.solvers.deep.columns import dense
 
 _RANDOM = (
@@ -76,7 +77,8 @@ class ActionScores(nn.Module):
         if not self.dueling:
             return scores
         value, advantages = scores[-1], 2 * scores[:-1]
-        return value + advantages - total(advantages * legal, 0) / total(legal, 0)
+        # Q = V + log π: an error in V then leaves the policy's gradient unbiased.
+        return value + jnp.where(legal, log_softmax(mask(advantages, legal), 0), 0)
 
     @nn.nowrap
     def first_variables(self, key: Array, game: Simulator) -> Any:
@@ -118,6 +120,8 @@ class NetworkPolicy(Policy):
     network: ActionScores = struct.field(pytree_node=False)
     params: Any
     temperature: Array
+    horizon: int | None = struct.field(pytree_node=False, default=None)
+    """The horizon that it learnt, if known. The network reads time as a share of it."""
 
     def scores(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
         """[A]."""
@@ -127,7 +131,10 @@ class NetworkPolicy(Policy):
         return log_boltzmann(mask(scores, legal), self.temperature, axis)
 
     def probabilities(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
-        return jnp.exp(self.log_probabilities(self.scores(game, t, population, state), game.legal(state)))
+        horizon = self.horizon or game.horizon
+        game.require(game.horizon == horizon, f"the horizon is {game.horizon}, but the policy's is {horizon}")
+        log_policy = self.log_probabilities(self.scores(game, t, population, state), game.legal(state))
+        return until_horizon(jnp.exp(log_policy), t, horizon)
 
 
 def muon(learning_rate: optax.ScalarOrSchedule, weight_decay: float = 0.0) -> optax.GradientTransformation:

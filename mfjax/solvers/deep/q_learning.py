@@ -15,8 +15,9 @@ from mfjax.config import Config, count, flag, real, static
 from mfjax.games import MeanField, Simulator
 from mfjax.meanfield.sampling import Episodes, roll_out
 from mfjax.numerics import log_boltzmann, mask, normalise
+from mfjax.solvers.deep.floor import floored
 from mfjax.solvers.deep.networks import MLP, ActionScores, fit, muon, trainable
-from mfjax.solvers.deep.retrace import Note, pick, retrace, sum_backwards
+from mfjax.solvers.deep.retrace import Note, importance, pick, retrace, sum_backwards
 from mfjax.solvers.targets import Munchausen
 
 Finished: TypeAlias = optax.GradientTransformation | optax.MultiSteps
@@ -51,7 +52,9 @@ class QLearning(Config):
     learning_rate: float = real(default=3e-3, above=0)
     """The optimiser's rate."""
     anneal: float = real(default=1.0, low=0, high=1)
-    """The share of the rate that is lost, linearly, over the run."""
+    """The share of the rate that is lost over the run."""
+    anneal_power: float = real(default=1.0, above=0)
+    """The rate falls as (1 − anneal · progress) to this power."""
     epsilon: float = real(default=0.05, low=0, high=1)
     """The probability of a uniformly random action while sampling."""
     follow_crowd: float = real(default=0.7, low=0, high=1)
@@ -59,7 +62,9 @@ class QLearning(Config):
     trace_decay: float = real(default=0.9, low=0, high=1)
     """λ of the Retrace targets. 0 gives one-step targets."""
     density_floor: float = real(default=1e-3, low=0, high=1)
-    """Training rewards see no state emptier than this over S, which tames −log μ. Evaluation has no floor."""
+    """Below this mass over S, training rewards go on linearly, to tame −log μ. Evaluation has no floor."""
+    weigh_by_policy: bool = flag(default=False)
+    """Weigh each transition by min(1, π/behaviour), so that actions the policy has dropped hardly count."""
     normalise: bool = flag(default=True)
     """Centre the rewards of each time and divide them by the spread of returns."""
     dueling: bool = flag(default=True)
@@ -93,7 +98,7 @@ class QLearning(Config):
         self, learning_rate: float, anneal: float, steps: int
     ) -> optax.GradientTransformation:
         def rate(step: Any) -> Any:
-            return learning_rate * (1 - anneal * step / max(steps, 1))
+            return learning_rate * (1 - anneal * step / max(steps, 1)) ** self.anneal_power
 
         built = self.optimizer if isinstance(self.optimizer, Finished) else self.optimizer(rate)
         return optax.GradientTransformation(built.init, built.update)  # type: ignore[arg-type]
@@ -141,34 +146,35 @@ class QLearning(Config):
             odds = (1 - self.epsilon) * usual + self.epsilon * normalise(legal.astype(float), 0)
             return odds, Note(q, greedy if optimal else crowd, odds)
 
-        return roll_out(self.game, behaviour, key, self.episodes_for(self.samples), fields, self._floored)
-
-    def _floored(self, field: Any) -> Any:
-        if not isinstance(field, MeanField):
-            return field
-        return field._replace(mu=jnp.maximum(field.mu, self.density_floor / field.mu.shape[-1]))
+        game = floored(self.game, self.density_floor) if isinstance(fields, MeanField) else self.game
+        return roll_out(game, behaviour, key, self.episodes_for(self.samples), fields)
 
     def regress(
         self, learner: Learner, optimizer: optax.GradientTransformation, episodes: Episodes
     ) -> Learner:
         """Fit Q to its `equation`, in the network's units."""
         game, rewards = self.game, episodes.rewards
+        weights = importance(episodes) if self.weigh_by_policy else jnp.ones_like(rewards)
         if self.normalise:  # A shift that depends on time alone changes no policy.
-            rewards -= rewards.mean(-1, keepdims=True)
-            returns = sum_backwards(rewards, jnp.full_like(rewards, game.discount))
-            learner = learner._replace(
-                spread=jnp.maximum(jnp.sqrt(jnp.mean(returns**2)), 0.98 * learner.spread)
-            )
+            rewards -= jnp.average(rewards, -1, weights + 1e-20, keepdims=True)
+            returns = sum_backwards(weights * rewards, jnp.full_like(rewards, game.discount))
+            spread = jnp.sqrt(jnp.mean(returns**2))
+            # A penalty that the policy has learnt to avoid is forgotten sooner than an ordinary peak.
+            kept = jnp.where(learner.spread > 100 * spread, 0.8, 0.98)
+            learner = learner._replace(spread=jnp.maximum(spread, kept * learner.spread))
         unit = self.unit(learner)
+        # Near a pure policy the unit tends to 0, and an exploring action's reward would overflow.
+        rewards = jnp.clip(rewards / unit, -1e12, 1e12) if self.normalise else rewards
         targets = retrace(
-            self.equation(unit), episodes._replace(rewards=rewards / unit), game.discount, self.trace_decay
+            self.equation(unit), episodes._replace(rewards=rewards), game.discount, self.trace_decay
         )
 
         def loss(params: Any, batch: tuple) -> Array:
-            situations, (actions, targets) = batch
-            return (pick(self.q_network.of_batch(params, game, situations), actions, 0) - targets) ** 2
+            situations, (actions, targets, weights) = batch
+            q = pick(self.q_network.of_batch(params, game, situations), actions, 0)
+            return weights * (q - targets) ** 2
 
-        examples = flatten(episodes, (episodes.actions, targets))
+        examples = flatten(episodes, (episodes.actions, targets, weights))
         batches = jax.tree.map(lambda column: column[self._batch_indices(targets.size)], examples)
         params, opt_state = fit(loss, optimizer, learner.params, learner.opt_state, batches)
         return learner._replace(params=params, opt_state=opt_state)

@@ -54,7 +54,8 @@ class BestResponse(QLearning):
 
         first = self.first_learner(optimizer, network_key)
         learner = self.run_rounds(first, optimizer, log_policy, fields, learn_key)
-        gains = returns(NetworkPolicy(self.q_network, learner.params, jnp.zeros(()))) - returns(policy)
+        response = NetworkPolicy(self.q_network, learner.params, jnp.zeros(()), game.horizon)
+        gains = returns(response) - returns(policy)
         return Estimate(gains.mean(), gains.std(ddof=1) / self.particles**0.5)
 
 

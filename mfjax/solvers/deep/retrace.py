@@ -30,15 +30,21 @@ def retrace(equation: Munchausen, episodes: Episodes, discount: Array | float, d
     G_t = r_t + bonus_t + γ [value_{t+1} + c_{t+1} (G_{t+1} − Q_{t+1})]; at λ = 0, the paper's target.
     """
     chex.assert_equal_shape_prefix([episodes.rewards, episodes.actions, *episodes.notes], 3)
-    q, log_policy, behaviour = (pick(column, episodes.actions) for column in episodes.notes)
+    q, log_policy = (pick(column, episodes.actions) for column in episodes.notes[:2])
     value = equation.value(episodes.notes.q, episodes.notes.log_policy, -1)
-    trace = decay * jnp.minimum(1, jnp.exp(log_policy) / behaviour)
+    trace = decay * importance(episodes)
 
     def following(array: Array) -> Array:
         return discount * jnp.concatenate([array[1:], jnp.zeros_like(array[:1])])
 
     one_step = episodes.rewards + equation.bonus(log_policy) + following(value)
     return sum_backwards(one_step - following(trace * q), following(trace))
+
+
+def importance(episodes: Episodes) -> Array:
+    """[T, P, N]: min(1, π/behaviour) of each action taken. It is near 0 for one that only explores."""
+    log_policy, behaviour = (pick(column, episodes.actions) for column in episodes.notes[1:])
+    return jnp.minimum(1, jnp.exp(log_policy) / behaviour)
 
 
 def sum_backwards(terms: Array, weights: Array) -> Array:
