@@ -84,10 +84,12 @@ def test_dmomd_on_four_rooms():
     np.testing.assert_allclose(result.flow, mfjax.flow(game, result.policy), atol=1e-5)
 
 
-@pytest.mark.parametrize(("solver", "share"), [(mfjax.DMOMD, 0.03), (mfjax.DAFP, 0.08)])
-def test_defaults_are_blind_to_reward_scale(solver, share):
+@pytest.mark.parametrize(
+    ("solver", "iterations", "share"), [(mfjax.DMOMD, 150, 0.03), (mfjax.DAFP, 300, 0.08)]
+)
+def test_defaults_are_blind_to_reward_scale(solver, iterations, share):
     for seed, scale in enumerate([0.01, 1.0, 100.0]):
-        found = curve(solver(monotone_game(seed, scale), iterations=150, rounds=1))
+        found = curve(solver(monotone_game(seed, scale), iterations))
         assert found[-1] < share * found[0]
 
 

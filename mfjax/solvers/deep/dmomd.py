@@ -3,6 +3,7 @@
 from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import optax
 from jax import Array
 
@@ -66,6 +67,11 @@ class DMOMD(DeepSolver):
     def equation(self, unit: Array) -> Munchausen:
         return Munchausen(self.policy_temperature(unit), self.alpha, self.policy_floor)
 
+    def anchor_step(self, iteration: Array) -> Array:
+        """A short run's anchor moves faster, or it would hold the policy near its start."""
+        length = max(self.iterations, 1)
+        return jnp.clip(50 / length, self.anchor_rate, 1) * (1 - iteration / length)
+
     def init(self, key: Array) -> DeepState:
         state = super().init(key)
         return state._replace(memory=Past(trainable(state.learner.params), state.crowd.fields))
@@ -74,8 +80,8 @@ class DMOMD(DeepSolver):
         key, learn_key, crowd_key = jax.random.split(state.key, 3)
         crowd, past = state.crowd, state.memory
         learner = self.learn(state, blend(crowd.fields, past.fields, -self.optimism), crowd, learn_key)
-        weights, remaining = trainable(learner.params), 1 - iteration / max(self.iterations, 1)
-        anchor = optax.incremental_update(weights, past.anchor, self.anchor_rate * remaining)
+        weights = trainable(learner.params)
+        anchor = optax.incremental_update(weights, past.anchor, self.anchor_step(iteration))
         pulled = optax.incremental_update(anchor, weights, self.anchor_pull)
         learner = learner._replace(params=learner.params | pulled)
         return DeepState(
