@@ -10,6 +10,9 @@ import jax
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 
+_PROGRAMS_KEPT = 50
+"""Each takes hundreds of memory maps, and Linux ends a process that has 65,530. JAX alone would keep all."""
+
 
 def on_cpu() -> bool:
     """A CPU wants work that stays in its cache. An accelerator wants few kernels, however large."""
@@ -36,8 +39,14 @@ class TunedJit(Generic[Arguments, Answer]):
         self._jit = functools.cache(
             lambda **options: jax.jit(function, static_argnums=static_argnums, compiler_options=options)
         )
+        self._structures: set = set()
 
     def __call__(self, *arguments: Arguments.args, **named: Arguments.kwargs) -> Answer:
+        structure = jax.tree.structure((arguments, named))
+        if structure not in self._structures and len(self._structures) >= _PROGRAMS_KEPT:
+            self._structures.clear()
+            self._jit(**compiler_options()).clear_cache()
+        self._structures.add(structure)
         try:
             return self._jit(**compiler_options())(*arguments, **named)
         except ValueError as error:  # JAX has no other public way to say that a call is nested.

@@ -54,7 +54,7 @@ def test_other_solvers_with_fixed_steps_match_finite_differences(config, float64
 @pytest.mark.parametrize("run", [mfjax.solve, lambda game: mfjax.train(mfjax.MFOMO(game), KEY)])
 def test_a_search_has_no_derivative_and_says_what_has(differentiate, run):
     with pytest.raises(ValueError, match="logit_equilibrium"):
-        differentiate(lambda aversion: crowding(run, aversion))(1.0)
+        jax.jit(differentiate(lambda aversion: crowding(run, aversion))).lower(1.0)
 
 
 def test_a_search_may_be_held_fixed():
@@ -66,15 +66,16 @@ def test_a_search_may_be_held_fixed():
     np.testing.assert_allclose(jax.grad(welfare)(-np.diag([1.0, 2])), np.outer(shares, shares), atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    "policy_of", [mfjax.uniform_policy, lambda game: mfjax.train(mfjax.OMD(game, 2), KEY).policy]
-)
-def test_a_parameter_that_is_only_rounded_has_no_derivative(policy_of):
+def test_a_parameter_that_is_only_rounded_has_no_derivative():
     def cost(slope, interpolate):
-        game = mfjax.make("routing", slope=slope, horizon=20, dt=0.3, interpolate=interpolate)
-        return -mfjax.value(game, policy_of(game))[0]
+        game = mfjax.make("routing", slope=slope, horizon=8, dt=0.7, interpolate=interpolate)
+        return -mfjax.value(game, mfjax.uniform_policy(game))[0]
 
     slope = jnp.array([1.0, 0, 0, 0, 1])
     with pytest.raises(ValueError, match="reads `slope` only through rounding"):
         jax.grad(cost)(slope, False)
+    with pytest.raises(ValueError, match="reads `slope` only through rounding"):
+        jax.make_jaxpr(
+            jax.grad(lambda x: mfjax.train(mfjax.OMD(mfjax.make("routing", slope=x)), KEY).flow[0, -1, 0])
+        )(slope)
     assert jax.grad(cost)(slope, True)[0] > 0

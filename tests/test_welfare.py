@@ -86,8 +86,11 @@ def test_social_optimum_counts_what_an_agent_does_to_the_transitions_of_others()
 def test_social_optimum_of_roads_with_whole_steps_is_near_the_best_split_and_claims_no_more():
     links, times = (("A", "B"), ("A", "C"), ("C", "B")), {"free_time": [0.1, 0.5, 0.5], "slope": [1, 0, 0]}
     game = mfjax.make("routing", links=links, trips=(("A", "B"),), dt=0.1, horizon=15, **times)
-    result = mfjax.train(mfjax.SocialOptimum(game, 200, initial_policy=mfjax.solve(game).policy), KEY)
-    assert result.metrics["welfare"][0] < -0.9
+    crowded = mfjax.uniform_policy(game) * np.array([9, 1])
+    result = mfjax.train(
+        mfjax.SocialOptimum(game, initial_policy=crowded / crowded.sum(-1, keepdims=True)), KEY
+    )
+    assert result.metrics["welfare"][0] < -0.85
     assert -0.8 <= result.metrics["welfare"][-1] == pytest.approx(mfjax.value(game, result.policy)[0])
     assert not result.converged
     assert "jump" in result.verdict

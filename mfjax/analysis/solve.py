@@ -29,8 +29,8 @@ def solve(game: Game, *, tolerance: float | None = None, iterations: int = 3000)
     if is_traced(result):
         return result
     if result.flow.dtype != jnp.float64 and (verified := _verified(game, result)) is not None:
-        disproved = result.converged and not verified.converged
-        result = _search_in_float64(config, verified) if disproved or result.too_coarse else verified
+        misled = result.too_coarse or verified.too_coarse or (result.converged and not verified.converged)
+        result = _search_in_float64(config, verified) if misled else verified
     if result.too_coarse:
         warnings.warn(result.verdict, stacklevel=2)
     return jax.device_put(result)
@@ -58,7 +58,7 @@ def _verified(game: Game, result: Result) -> Result | None:
         return None
     (gap, rounding), metrics = finer, {name: np.array(column) for name, column in result.metrics.items()}
     metrics["converged"][-1] = gap + rounding <= metrics["goal"][-1]
-    metrics["rounding"][-1] = max(metrics["rounding"][-1], gap - metrics["exploitability"][-1])
+    metrics["rounding"][-1] = max(metrics["rounding"][-1], abs(gap - metrics["exploitability"][-1]))
     metrics["exploitability"][-1] = gap
     return result.replace(metrics=metrics)
 

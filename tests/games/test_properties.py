@@ -159,7 +159,9 @@ def test_tables_over_agents_hold_what_each_agent_looks_up():
 
 @pytest.mark.parametrize("name", ["four_rooms", "chasing"])
 def test_looking_up_the_crowd_needs_no_gather(name):
-    text = mfjax.train.lower(mfjax.SocialOptimum(mfjax.make(name)), KEY).as_text()
+    game = mfjax.make(name)
+    slope = jax.jit(jax.grad(lambda policy: mfjax.value(game, policy).sum()))
+    text = slope.lower(mfjax.uniform_policy(game)).as_text()
     assert not re.search("gather|scatter", text)
 
 
