@@ -50,6 +50,18 @@ def blend(fields: Any, other: Any, share: Array | float) -> Any:
     return MeanField(joint.sum(-1), joint)
 
 
+def forecast(earlier: Any, before: Any, now: Any, steps: Array | float) -> Any:
+    """The crowd `steps` iterations on, if its last two changes agree in direction.
+
+    They do in a cycle. Where the crowd only jitters or overshoots they don't, and a forecast would add to it.
+    """
+    if not isinstance(now, MeanField):
+        return now
+    last, previous = now.joint - before.joint, before.joint - earlier.joint
+    cosine = jnp.sum(last * previous) / (jnp.sqrt(jnp.sum(last**2) * jnp.sum(previous**2)) + 1e-20)
+    return blend(now, before, -steps * jnp.maximum(cosine, 0))
+
+
 def exact_crowd(game: Game, policy: NetworkPolicy) -> Crowd:
     """With the exact flow."""
     crowd = Crowd(policy, None, over_situations(game, partial(policy.scores, game)))

@@ -56,7 +56,7 @@ class DAFP(GreedySolver):
     """The size of the reservoir."""
     average_updates: int = count(default=6)
     """Gradient steps on the average network in an iteration."""
-    average_learning_rate: float = real(default=4e-4, above=0)
+    average_learning_rate: float = real(default=1e-3, above=0)
     """The rate of the average network's optimiser."""
     average_anneal: float = real(default=1.0, low=0, high=1)
     """The share of that rate that is lost over the run."""

@@ -9,7 +9,7 @@ from jax import Array
 
 from mfjax.config import count, flag, real
 from mfjax.solvers.deep.base import DeepSolver, DeepState
-from mfjax.solvers.deep.crowd import blend
+from mfjax.solvers.deep.crowd import forecast
 from mfjax.solvers.deep.networks import trainable
 from mfjax.solvers.targets import Munchausen
 
@@ -19,8 +19,9 @@ class Past(NamedTuple):
 
     anchor: Any
     """A running mean of the network's weights."""
-    fields: Any
-    """[T + 1, ...]: the crowd of one iteration earlier."""
+    earlier: Any
+    before: Any
+    """[T + 1, ...]: the crowds of two iterations ago and of one."""
 
 
 class DMOMD(DeepSolver):
@@ -34,6 +35,7 @@ class DMOMD(DeepSolver):
     """
 
     learns_optimal: ClassVar[bool] = False
+    spreads_in_unit: ClassVar[float] = 3.0
     as_published: ClassVar[dict[str, Any]] = DeepSolver.as_published | {
         "tau": 10.0,
         "alpha": 0.99,
@@ -45,18 +47,18 @@ class DMOMD(DeepSolver):
     iterations: int = count(default=2000, low=0)
     anneal_power: float = real(default=2.0, above=0)
     epsilon: float = real(default=0.02, low=0, high=1)
-    trace_decay: float = real(default=0.7, low=0, high=1)
+    trace_decay: float = real(default=0.8, low=0, high=1)
     density_floor: float = real(default=0.01, low=0, high=1)
     weigh_by_policy: bool = flag(default=True)
     tau: float | None = real(default=None, above=0)
-    """τ, the inverse of the step. By default twice the spread of sampled returns, whatever their scale."""
+    """τ, the inverse of the step. By default three times the spread of sampled returns."""
     alpha: float = real(default=1.0, low=0, high=1)
     """α. Below 1 it adds entropy at temperature (1 − α) τ, which puts a floor under exploitability."""
     policy_floor: float = real(default=5e-5, low=0, high=1)
     """The least probability inside ατ log π, so that bad actions don't drift to −∞."""
-    optimism: float = real(default=1.0, low=0)
-    """Learn in the crowd μ^{k−1} + optimism · (μ^{k−1} − μ^{k−2}), a forecast of the next."""
-    anchor_pull: float = real(default=0.03, low=0, high=1)
+    optimism: float = real(default=4.0, low=0)
+    """Learn in a forecast of the crowd, which looks at most this many iterations ahead."""
+    anchor_pull: float = real(default=0.02, low=0, high=1)
     """The share of the way to their running mean, the anchor, that the weights go after an iteration."""
     anchor_rate: float = real(default=0.025, low=0, high=1)
     """The share of the way to the weights that the anchor goes, which falls linearly to 0 over the run."""
@@ -74,16 +76,21 @@ class DMOMD(DeepSolver):
 
     def init(self, key: Array) -> DeepState:
         state = super().init(key)
-        return state._replace(memory=Past(trainable(state.learner.params), state.crowd.fields))
+        fields = state.crowd.fields
+        return state._replace(memory=Past(trainable(state.learner.params), fields, fields))
 
     def update(self, state: DeepState, iteration: Array) -> DeepState:
         key, learn_key, crowd_key = jax.random.split(state.key, 3)
         crowd, past = state.crowd, state.memory
-        learner = self.learn(state, blend(crowd.fields, past.fields, -self.optimism), crowd, learn_key)
+        expected = forecast(past.earlier, past.before, crowd.fields, self.optimism)
+        learner = self.learn(state, expected, crowd, learn_key)
         weights = trainable(learner.params)
         anchor = optax.incremental_update(weights, past.anchor, self.anchor_step(iteration))
         pulled = optax.incremental_update(anchor, weights, self.anchor_pull)
         learner = learner._replace(params=learner.params | pulled)
         return DeepState(
-            key, learner, self.gather(self.q_policy(learner), crowd_key), Past(anchor, crowd.fields)
+            key,
+            learner,
+            self.gather(self.q_policy(learner), crowd_key),
+            Past(anchor, past.before, crowd.fields),
         )

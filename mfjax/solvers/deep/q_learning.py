@@ -38,6 +38,8 @@ class QLearning(Config):
 
     learns_optimal: ClassVar[bool]
     """Whether Q is that of a best response, rather than of the crowd's policy."""
+    spreads_in_unit: ClassVar[float] = 2.0
+    """The network's value 1 stands for this many times the spread of returns."""
 
     game: Simulator
 
@@ -64,7 +66,7 @@ class QLearning(Config):
     density_floor: float = real(default=1e-3, low=0, high=1)
     """Below this mass over S, training rewards go on linearly, to tame −log μ. Evaluation has no floor."""
     weigh_by_policy: bool = flag(default=False)
-    """Weigh each transition by min(1, π/behaviour), so that actions the policy has dropped hardly count."""
+    """Weigh each transition by min(1, π/behaviour), or more if its error is small, which tames penalties."""
     normalise: bool = flag(default=True)
     """Centre the rewards of each time and divide them by the spread of returns."""
     dueling: bool = flag(default=True)
@@ -109,7 +111,7 @@ class QLearning(Config):
 
     def unit(self, learner: Learner) -> Array:
         """The reward that the network's value 1 stands for."""
-        return jnp.where(self.normalise & (learner.spread != 0), 2 * learner.spread, 1)
+        return jnp.where(self.normalise & (learner.spread != 0), self.spreads_in_unit * learner.spread, 1)
 
     def q_values(self, learner: Learner) -> Rule:
         return lambda *situation: jnp.asarray(self.q_network.apply(learner.params, self.game, *situation))
@@ -168,6 +170,9 @@ class QLearning(Config):
         targets = retrace(
             self.equation(unit), episodes._replace(rewards=rewards), game.discount, self.trace_decay
         )
+        # A dropped action must be able to come back, so only an error of several units is weighed down.
+        errors = jnp.abs(targets - pick(episodes.notes.q, episodes.actions))
+        weights = jnp.maximum(weights, 0.3 / jnp.maximum(errors, 1))
 
         def loss(params: Any, batch: tuple) -> Array:
             situations, (actions, targets, weights) = batch
