@@ -36,7 +36,7 @@ class TunedJit(Generic[Arguments, Answer]):
 
     def __init__(self, function: Callable[Arguments, Answer], static_argnums: tuple[int, ...] = ()) -> None:
         functools.update_wrapper(self, function)
-        self._jit = functools.cache(
+        self._jit: Callable[..., Any] = functools.cache(
             lambda **options: jax.jit(function, static_argnums=static_argnums, compiler_options=options)
         )
         self._structures: set = set()

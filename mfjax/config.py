@@ -242,6 +242,10 @@ class Config:
         arrays = jax.tree.map(jnp.asarray, self)
         return jax.tree.map(lambda leaf: leaf.astype(float) if leaf.dtype.kind == "f" else leaf, arrays)
 
+    def copied(self) -> Self:
+        """For use in another precision, as JAX goes on reading a NumPy array in the one that it first did."""
+        return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, self)
+
     def require_scalars(self) -> None:
         """Refuse a batch of settings: it is valid input to `vmap`, but in one run it would broadcast."""
         for field in dataclasses.fields(self):

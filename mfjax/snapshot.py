@@ -29,9 +29,14 @@ _taken: weakref.WeakValueDictionary[tuple, "Snapshot"] = weakref.WeakValueDictio
 class Snapshot:
     """See `snapshot`. That of a function is called like the function."""
 
-    def __init__(self, source: Any, copy: Any, shared: list) -> None:
-        self.__wrapped__, self.copy = source, copy
-        self._shared = shared  # Kept alive, since they are told apart by their addresses.
+    def __init__(self, source: Any, written: bytes, shared: dict[int, Any]) -> None:
+        self.__wrapped__ = source
+        self._copies = functools.cache(lambda precision: _Reader(io.BytesIO(written), shared).load())
+
+    @property
+    def copy(self) -> Any:
+        """One for each precision, as JAX goes on reading a NumPy array in the one that it first did."""
+        return self._copies(jax.config.read("jax_enable_x64"))
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         return self.copy(*arguments, **named)
@@ -48,10 +53,10 @@ def snapshot(source: Any) -> Snapshot:
     writer = _Writer(file)
     writer.dump(own_members(source) if inspect.isclass(source) else source)
     shared = [source] * inspect.isclass(source) + list(writer.shared.values())
+    # The snapshot keeps these alive, so their addresses tell them apart.
     key = (hashlib.sha256(file.getbuffer()).digest(), *map(id, shared))
     if (taken := _taken.get(key)) is None:
-        file.seek(0)
-        taken = _taken[key] = Snapshot(source, _Reader(file, writer.shared).load(), shared)
+        taken = _taken[key] = Snapshot(source, file.getvalue(), writer.shared)
     return taken
 
 

@@ -66,7 +66,7 @@ def _verified(game: Game, result: Result) -> Result | None:
 def _search_in_float64(config: Extragradient, coarse: Result) -> Result:
     """The better policy of the two searches, in float32, judged by the goal of this one."""
     with jax.enable_x64(True):
-        fine = _search(config)
+        fine = _search(config.copied())
     rivals = fine.replace(policy=fine.policy.astype(np.float32)), coarse.replace(metrics=fine.metrics)
     verified = filter(None, (_verified(config.game, rival) for rival in rivals))
     return min(verified, key=lambda result: result.metrics["exploitability"][-1])

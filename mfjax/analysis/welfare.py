@@ -24,7 +24,7 @@ def price_of_anarchy(game: Game) -> Array:
     optimum = train(SocialOptimum(game), jax.random.key(0))
     if optimum.too_coarse and optimum.flow.dtype != jnp.float64 and in_float64(game, optimum.policy):
         with jax.enable_x64(True):
-            ratio = float(price_of_anarchy(game))
+            ratio = float(price_of_anarchy(game.copied()))
         return jnp.asarray(ratio)
     if not optimum.converged:
         warnings.warn(f"this is a lower bound, as SocialOptimum has {optimum.verdict}", stacklevel=2)

@@ -1,4 +1,3 @@
-import math
 from typing import Any, Self
 
 import jax
@@ -12,6 +11,7 @@ from mfjax.numerics import once
 
 Links = tuple[tuple[str, str], ...]
 _BRAESS = (("A", "B"), ("A", "C"), ("B", "C"), ("B", "D"), ("C", "D"))
+_ROUND_NUMBERS = np.array([float(f"{digit}e{power}") for power in range(-15, 15) for digit in (1, 2, 5)])
 
 
 class Routing(Game):
@@ -57,7 +57,6 @@ class Routing(Game):
         for trip, links in zip(self.trips, self._shortest(np.ones(len(self.links))), strict=True):
             self.require(np.isfinite(links), "no road leads from {!r} to {!r}", *trip)
         if self.dt is None:
-            self.require(not is_traced(self.free_time, self.slope), "give dt, as the travel times are traced")
             vars(self)["dt"] = self._fitting_step()
 
     def require_sound(self) -> None:
@@ -80,26 +79,28 @@ class Routing(Game):
             np.array([1, 0, 0, 0, 1]) if self.slope is None else self.slope,
         )
 
-    def _shortest(self, lengths: np.ndarray) -> list[float]:
-        """Of each trip, the length of the shortest route, from those of the links."""
+    def _shortest(self, lengths: Any) -> list:
+        """Of each trip, the length of the shortest route, from those of the links, which may be traced."""
         index = {
             name: i for i, name in enumerate({name for pair in self.links + self.trips for name in pair})
         }
-        distance = np.where(np.eye(len(index)), 0, np.inf)
-        np.minimum.at(
-            distance,
-            tuple(np.array([[index[name] for name in link] for link in self.links], int).reshape(-1, 2).T),
-            lengths,
-        )
+        ends = tuple(np.array([[index[name] for name in link] for link in self.links], int).reshape(-1, 2).T)
+        distance: Any = np.where(np.eye(len(index)), 0, np.inf)
+        if is_traced(lengths):
+            distance = jnp.asarray(distance).at[ends].min(lengths)
+        else:
+            np.minimum.at(distance, ends, lengths)
         for via in index.values():
-            distance = np.minimum(distance, distance[:, [via]] + distance[via])
+            distance = distance.clip(max=distance[:, via, None] + distance[via])
         return [distance[index[origin], index[destination]] for origin, destination in self.trips]
 
-    def _fitting_step(self) -> float:
+    def _fitting_step(self) -> Any:
         """The least of 1, 2, 5, 10, ... with which the horizon outlasts each trip on full roads by 25%."""
-        least = 1.25 * (max(self._shortest(np.maximum(np.add(*self._times()), 0))) or 1.0) / self.horizon
-        rounds = (float(f"{digit}e{math.floor(math.log10(least))}") for digit in (1, 2, 5, 10))
-        return next(step for step in rounds if step >= least * (1 - 1e-9))
+        xp: Any = jnp if is_traced(self.free_time, self.slope) else np
+        longest = xp.stack(self._shortest(xp.add(*self._times()).clip(0))).max()
+        least = 1.25 * xp.where(longest > 0, longest, 1) / self.horizon
+        step = xp.where(least * (1 - 1e-6) <= _ROUND_NUMBERS, _ROUND_NUMBERS, np.inf).min()
+        return step if is_traced(step) else float(step)
 
     @property
     def num_populations(self) -> int:

@@ -32,7 +32,7 @@ def exploitability(game: Game, policy: Policy | ArrayLike) -> Array:
 def in_float64(game: Game, table: Array) -> tuple[float, float] | None:
     """The exploitability of `table` [P, T, S, A] and its rounding. None if the rules differ in float64."""
     with jax.enable_x64(True):
-        table = jnp.asarray(np.asarray(table, float))
+        game, table = game.copied(), jnp.asarray(np.array(table, float))
         try:
             if draws_at_random(_exploitability.trace(game, table).jaxpr.jaxpr):
                 return None

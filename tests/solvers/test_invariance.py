@@ -103,6 +103,16 @@ def test_exploitability_is_right_beside_a_large_constant():
     assert found == pytest.approx(truth(policy, **tables), rel=1e-4)
 
 
+@pytest.mark.parametrize("as_function", [False, True])
+def test_arrays_that_float32_has_already_read_keep_their_digits(as_function):
+    rewards = 1e6 + np.array([[0, 0.01], [0.02, 0]])
+    reward = (lambda t, mu: rewards + 0 * mu[:, None]) if as_function else rewards
+    game = mfjax.tabular_game(initial=[0.5, 0.5], horizon=1, transition=SWITCH, reward=reward)
+    value, policy = jax.jit(lambda policy: mfjax.value(game, policy)), mfjax.uniform_policy(game)
+    assert value(policy)[0] == 1e6
+    assert mfjax.exploitability(game, policy) == pytest.approx(0.0075)
+
+
 def test_a_constant_does_not_build_up_over_a_long_horizon():
     base, start = 10 - np.array([[0, 0.1], [0, 0.1]]), np.array([0.9, 0.1])
     game = mfjax.tabular_game(
