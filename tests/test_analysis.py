@@ -5,6 +5,8 @@ from scipy.optimize import brentq
 import mfjax
 from tests.helpers import KEY, monotone_game
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 def test_logit_equilibrium_of_left_right_solves_its_equation(float64):
     left = brentq(lambda share: 0.3 * np.log(share / (1 - share)) - (2 - 3 * share), 0.01, 0.99)

@@ -32,7 +32,9 @@ def run_example(name, **options):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
-def test_code_in_the_manual_runs(page):
+def test_code_in_the_manual_runs(page, request):
+    if page.name != "safe.md":  # That page computes far more than it compiles.
+        request.getfixturevalue("quick_compilation")
     exec(compile("\n".join(BLOCK.findall(page.read_text())), page.name, "exec"), {"__name__": __name__})
 
 

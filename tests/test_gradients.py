@@ -57,6 +57,14 @@ def test_a_search_has_no_derivative_and_says_what_has(differentiate, run):
         jax.jit(differentiate(lambda aversion: crowding(run, aversion))).lower(1.0)
 
 
+def test_a_deep_solver_has_no_derivative():
+    def run(game):
+        return mfjax.train(mfjax.DFP(game, 1), KEY)
+
+    with pytest.raises(ValueError, match="no useful derivative through DFP"):
+        jax.make_jaxpr(jax.grad(lambda aversion: crowding(run, aversion)))(1.0)
+
+
 def test_a_search_may_be_held_fixed():
     def welfare(matrix):
         game = mfjax.make("normal_form", matrix=matrix)

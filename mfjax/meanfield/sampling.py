@@ -65,12 +65,8 @@ def roll_out(
     key: Array,
     agents: int,
     fields: Any = None,
-    paid_by: Callable[[Any], Any] = lambda field: field,
 ) -> Episodes:
-    """Play in the crowd `fields` [T + 1, ...]. Without one, the agents are themselves the crowd.
-
-    Rewards see the crowd through `paid_by`.
-    """
+    """Play in the crowd `fields` [T + 1, ...]. Without one, the agents are themselves the crowd."""
     crowd = (game.num_populations, agents)
     sound_start = ~jnp.isnan(exact.start(game)).any() if isinstance(game, Game) else True
     reset_key, step_key = jax.random.split(key)
@@ -92,7 +88,7 @@ def roll_out(
         probabilities, notes = over_crowd(lambda p, x: behaviour(t, p, x), states)
         actions = over_crowd(lambda _, luck, odds: draw(luck, odds), luck, probabilities)
         field = field_at(t, states, actions)
-        rewards = over_crowd(lambda p, x, a: reward(t, p, x, a, paid_by(field)), states, actions)
+        rewards = over_crowd(lambda p, x, a: reward(t, p, x, a, field), states, actions)
         moved, sound = over_crowd(
             lambda p, key, x, a: _step(game, key, t, p, x, a, field), move_keys, states, actions
         )
@@ -105,7 +101,7 @@ def roll_out(
     times = jnp.arange(game.horizon), jax.vmap(randomness)(keys) if drawn_ahead else keys
     last, episodes = jax.lax.scan(advance, first, times)
     final = field_at(game.horizon, last, episodes.actions[-1])
-    terminal = over_crowd(lambda p, x: terminal_reward(p, x, paid_by(final)), last)
+    terminal = over_crowd(lambda p, x: terminal_reward(p, x, final), last)
     return episodes._replace(
         rewards=episodes.rewards.at[-1].add(game.discount * terminal),
         fields=jax.tree.map(lambda before, end: jnp.concatenate([before, end[None]]), episodes.fields, final),

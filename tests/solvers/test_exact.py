@@ -10,6 +10,8 @@ from mfjax.meanfield.policies import to_internal
 from mfjax.solvers.exact.occupancy import onto_simplex
 from tests.helpers import KEY, brute_force, curve, monotone_game, random_policy, reference
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 def test_munchausen_target_gives_the_policies_of_omd_on_four_rooms(float64):
     game = mfjax.make("four_rooms")

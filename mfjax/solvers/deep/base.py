@@ -32,6 +32,7 @@ class DeepState(NamedTuple):
 class DeepSolver(QLearning, GameSolver[DeepState]):
     """A subclass says what Q means (`learns_optimal`, `equation`) and how it becomes a policy."""
 
+    differentiable: ClassVar[bool] = False
     as_published: ClassVar[dict[str, Any]] = {
         "iterations": 100,
         "rounds": 200,
