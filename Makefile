@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench install
+.PHONY: demo test test-all lint bench install
 
 demo: install
 	$(BIN)/mfjax train dmomd four_rooms --seeds 4
 
 test: install
+	$(BIN)/pytest -q -n 2 -m "not slow"
+
+test-all: install
 	$(BIN)/pytest -q -n 2
 
 lint: install

@@ -25,12 +25,16 @@ def scratch(tmp_path, monkeypatch):
         trips.to_csv(name, index=False, header=False)
 
 
+def slow_if_safe(value, name):
+    return pytest.param(value, id=name, marks=[pytest.mark.slow] * name.startswith("safe"))
+
+
 def run_example(name, **options):
     return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"](quick=True, **options)
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+    "page", [slow_if_safe(page, page.name) for page in PAGES if BLOCK.search(page.read_text())]
 )
 def test_code_in_the_manual_runs(page, request):
     if page.name != "safe.md":  # That page computes far more than it compiles.
@@ -60,11 +64,10 @@ def test_the_study_draws_its_figure(quick_compilation):
     assert Path("runs/study/quick/study.png").exists()
 
 
+EXAMPLES = {path.stem for path in (ROOT / "examples").glob("*.py")}
 CHECKED_ABOVE = {"recover_aversion", "tolls", "paper_study"}
 
 
-@pytest.mark.parametrize(
-    "name", sorted({path.stem for path in (ROOT / "examples").glob("*.py")} - CHECKED_ABOVE)
-)
+@pytest.mark.parametrize("name", [slow_if_safe(name, name) for name in sorted(EXAMPLES - CHECKED_ABOVE)])
 def test_other_examples_run(name, quick_compilation):
     run_example(name)

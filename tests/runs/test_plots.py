@@ -67,6 +67,7 @@ def test_each_population_has_a_row_and_each_time_a_frame(tmp_path):
         assert gif.n_frames == 4
 
 
+@pytest.mark.slow
 def test_a_simulators_runs_load_and_plot(tmp_path, assert_same, quick_compilation):
     sizes = {"iterations": 1, "samples": 16, "batch_size": 8, "updates": 1, "network": mfjax.MLP((4,))}
     config = mfjax.DMOMD(mfjax.make("flocking", horizon=2), particles=8, **sizes)

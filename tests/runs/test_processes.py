@@ -18,7 +18,7 @@ def finish(child, status=0):
     return output.splitlines()
 
 
-@pytest.mark.parametrize("kind", ["exact", "deep", "safe"])
+@pytest.mark.parametrize("kind", ["exact", "deep", pytest.param("safe", marks=pytest.mark.slow)])
 def test_a_killed_sweep_resumes_to_the_same_bits(kind, worker, tmp_path, assert_same):
     width = ("--width", 3)  # Five runs then take two turns, the second padded.
     whole = finish(worker(kind, tmp_path / "whole", *width))
@@ -60,6 +60,7 @@ def test_five_runs_agree_on_one_device_four_devices_and_two_processes(worker, tm
         assert "holds a different experiment" in child.communicate(timeout=PATIENCE)[1]
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes_on_other_layouts(worker, tmp_path, assert_same):
     """Five runs go from four devices to two processes, and then to one device that takes three at a time."""
     mixed = tmp_path / "mixed"
