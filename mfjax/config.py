@@ -27,6 +27,11 @@ def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
+def with_own_arrays(tree: Any) -> Any:
+    """`tree`, with a copy of each NumPy array."""
+    return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
 def require_known(kind: str, name: str, valid: Iterable[str]) -> None:
     """Raise a `ValueError` that lists the valid names, unless `name` is one of them."""
     valid = list(valid)
@@ -244,7 +249,7 @@ class Config:
 
     def copied(self) -> Self:
         """For use in another precision, as JAX goes on reading a NumPy array in the one that it first did."""
-        return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, self)
+        return with_own_arrays(self)
 
     def require_scalars(self) -> None:
         """Refuse a batch of settings: it is valid input to `vmap`, but in one run it would broadcast."""

@@ -173,12 +173,12 @@ class Routing(Game):
         self, t: Array, population: Array, state: Array, action: Array, field: MeanField
     ) -> tuple[Array, Array]:
         place, slot = (jnp.asarray(x)[state] for x in np.divmod(np.arange(self.num_states), self.layout[1]))
-        whole, part = jnp.divmod(self._waits(field), 1) if self.interpolate else (self._waits(field), None)
-        waits, odds = whole.astype(int)[place][None], jnp.ones(1)
-        if part is not None:
+        wait = self._waits(field)[place]
+        waits, odds = wait.astype(int)[None], jnp.ones(1)
+        if self.interpolate:
             waits, odds = (
                 jnp.minimum(waits + jnp.arange(2), self.horizon),
-                jnp.stack([1 - part, part])[:, place],
+                jnp.stack([1 - wait % 1, wait % 1]),
             )
         waits = jnp.where(slot == self.horizon, waits, slot)
         onward = self._by_state(self._onward())[population, action, state]

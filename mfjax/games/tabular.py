@@ -12,7 +12,7 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from mfjax.config import array, flag, is_traced
+from mfjax.config import array, flag, is_traced, with_own_arrays
 from mfjax.games.base import Game, MeanField
 from mfjax.games.kernels import Dense
 from mfjax.indexing import Limits, strictly
@@ -127,14 +127,10 @@ def _call(table: Table, limits: Limits, *arguments: Any) -> Array:
     return strictly(lambda *given: jnp.asarray(rule(*given), float), limits)(*arguments)
 
 
-def _own(leaf: Any) -> Any:
-    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
-
-
 def _as_subtree(table: Table | None) -> Any:
     """A copy of `table` as a pytree, so that later changes to the caller's values leave the game alone."""
     if isinstance(table, Partial):
-        arguments, named = jax.tree.map(_own, (table.args, table.keywords))
+        arguments, named = with_own_arrays((table.args, table.keywords))
         return Partial(snapshot(table.func), *arguments, **named)
     if callable(table):
         return Partial(snapshot(table))

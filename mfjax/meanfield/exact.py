@@ -119,19 +119,15 @@ def centred(value: Array, mu: Array) -> Array:
     return value - jax.lax.stop_gradient(jnp.sum(mu * value, -1, keepdims=True))
 
 
-def earnings(game: Game, flow: Array, policy: Array) -> Array:
-    """[T + 1, P]: the crowd's mean reward at each time, the terminal one last."""
+def value(game: Game, flow: Array, policy: Array) -> Array:
+    """[P]: Σ_t γ^t Σ_{x,a} μ_t(x) π_t(a|x) r_t(x, a), and the terminal reward."""
     fields = mean_field(flow[:-1], policy)
     rewards = jax.vmap(game.reward_table)(jnp.arange(game.horizon), fields)
     shunned = ~game.legal_table() | (jnp.isneginf(rewards) & (flow[:-1, :, None] * policy == 0))
     earned = jnp.sum(flow[:-1] * total(policy * jnp.where(shunned, 0, rewards), -2), -1)
     final = jnp.sum(flow[-1] * game.terminal_table(mean_field(flow[-1], policy[-1])), -1)
-    return jnp.concatenate([earned, final[None]])
-
-
-def value(game: Game, flow: Array, policy: Array) -> Array:
-    """[P]: Σ_t γ^t Σ_{x,a} μ_t(x) π_t(a|x) r_t(x, a), and the terminal reward."""
-    return jnp.sum(game.discount ** jnp.arange(game.horizon + 1)[:, None] * earnings(game, flow, policy), 0)
+    weights = game.discount ** jnp.arange(game.horizon + 1)[:, None]
+    return jnp.sum(weights * jnp.concatenate([earned, final[None]]), 0)
 
 
 def exploitability(game: Game, flow: Array, policy: Array) -> Array:
