@@ -7,10 +7,10 @@ demo: install
 	$(BIN)/mfjax train dmomd four_rooms --seeds 4
 
 test: install
-	$(BIN)/pytest -q -n 2 -m "not slow"
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
 
 test-all: install
-	$(BIN)/pytest -q -n 2
+	XLA_FLAGS= $(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .
