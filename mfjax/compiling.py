@@ -31,6 +31,11 @@ def compiler_options() -> dict[str, Any]:
     return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
+def traced_once(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+    """The same program as `function` makes, but Python runs only once for each kind of arguments."""
+    return jax.jit(function, inline=True)
+
+
 class TunedJit(Generic[Arguments, Answer]):
     """`jax.jit(function)` with the `compiler_options`. Inside another compiled program, that one's hold."""
 

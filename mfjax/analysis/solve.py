@@ -11,7 +11,7 @@ from mfjax.games import Game
 from mfjax.meanfield.check import check
 from mfjax.meanfield.measures import in_float64
 from mfjax.runs.train import train
-from mfjax.solvers.base import Result
+from mfjax.solvers.base import Result, Solver
 from mfjax.solvers.exact import ExploitabilityDescent, Extragradient
 
 
@@ -37,19 +37,24 @@ def solve(game: Game, *, tolerance: float | None = None, iterations: int = 3000)
 
 
 def _search(first: Extragradient) -> Result:
-    key = jax.random.key(0)
-    result = train(first, key)
+    result = _run(first)
     if is_traced(result) or not (result.converged or result.too_coarse):
         settings = {"tolerance": first.tolerance, "initial_policy": result.policy}
-        more = train(ExploitabilityDescent(first.game, first.iterations, **settings), key)
+        more = _run(ExploitabilityDescent(first.game, first.iterations, **settings))
         later = more.metrics | {"iteration": more.metrics["iteration"] + first.iterations}
-        result = more.replace(metrics=jax.tree.map(lambda a, b: jnp.append(a, b[1:]), result.metrics, later))
+        append = jnp.append if is_traced(more) else np.append
+        result = more.replace(metrics=jax.tree.map(lambda a, b: append(a, b[1:]), result.metrics, later))
     if is_traced(result):
         return result
-    result = jax.device_get(result)
     found = result.metrics["exploitability"]
     rows = (found == found[-1]).argmax() + 1 if result.converged else None  # Drop those after the end.
     return result.replace(metrics={name: column[:rows] for name, column in result.metrics.items()})
+
+
+def _run(config: Solver) -> Result:
+    """In NumPy unless traced, since JAX would compile each small operation on the result."""
+    result = train(config, jax.random.key(0))
+    return result if is_traced(result) else jax.device_get(result)
 
 
 def _verified(game: Game, result: Result) -> Result | None:

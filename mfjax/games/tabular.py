@@ -1,5 +1,6 @@
 """A game from a user's own tables."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from types import FunctionType
@@ -54,7 +55,7 @@ class TabularGame(Game):
     def num_states(self) -> int:
         return self.initial.shape[-1]
 
-    @property
+    @functools.cached_property
     def num_actions(self) -> int:
         """By the transition if possible, since a reward may have been laid out [A, S]."""
         for name, table in {

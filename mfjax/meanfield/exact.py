@@ -1,12 +1,14 @@
 """Exact flows and values. Policies and Q-values here are [T, P, A, S], and flows [T + 1, P, S]."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mfjax.compiling import traced_once
 from mfjax.dependence import reads
 from mfjax.games import Game, MeanField
 from mfjax.games.kernels import Kernel, distribution_or_nan
@@ -22,6 +24,7 @@ def mean_field(mu: Array, policy: Array) -> MeanField:
     return MeanField(mu, jnp.swapaxes(mu[..., None, :] * policy, -1, -2))
 
 
+@traced_once
 def start(game: Game) -> Array:
     """[P, S]: μ_0. NaN if that is no distribution, or if some state has no legal action."""
     masses, shape = jnp.asarray(game.initial_distribution(), float), (game.num_populations, game.num_states)
@@ -29,6 +32,7 @@ def start(game: Game) -> Array:
     return distribution_or_nan(jnp.where(total(game.legal_table().astype(float), 0) > 0, masses, jnp.nan), -1)
 
 
+@traced_once
 def uniform_policy(game: Game) -> Array:
     """Uniform over the legal actions."""
     shape = (game.horizon, game.num_populations, game.num_actions, game.num_states)
@@ -40,17 +44,22 @@ def first_situation(game: Game) -> tuple[Array, MeanField]:
     return jnp.zeros((), int), mean_field(start(game), uniform_policy(game)[0])
 
 
-def is_fixed(game: Game) -> bool:
-    """Whether the transitions read neither the time nor the crowd."""
-    return not reads(game.kernel, *first_situation(game))
+@traced_once
+def fixed_kernel(game: Game) -> Kernel | None:
+    """The transitions, if they read neither the time nor the crowd."""
+    situation = first_situation(game)
+    return None if reads(partial(_kernel, game), *situation) else _kernel(game, *situation)
+
+
+@traced_once
+def _kernel(game: Game, t: Array, field: MeanField) -> Kernel:
+    return game.kernel(t, field)
 
 
 def kernels(game: Game) -> Callable[[Array, MeanField], Kernel]:
     """`game.kernel`, built only once if it is fixed."""
-    if not is_fixed(game):
-        return game.kernel
-    fixed = game.kernel(*first_situation(game))
-    return lambda t, field: fixed
+    fixed = fixed_kernel(game)
+    return partial(_kernel, game) if fixed is None else lambda t, field: fixed
 
 
 def _recomputed(step: Callable) -> Callable:
@@ -71,14 +80,23 @@ def forward(game: Game, policy: Array) -> Array:
     return jnp.concatenate([flow, last[None]])
 
 
+@traced_once
+def _rewards(game: Game, t: Array, field: MeanField) -> Array:
+    return jnp.maximum(game.reward_table(t, field), _FORBIDDEN)
+
+
+@traced_once
+def _final_value(game: Game, flow: Array, policy: Array) -> Array:
+    return game.terminal_table(mean_field(flow[-1], policy[-1]))
+
+
 def _bellman(game: Game) -> Callable[[Array, Array, Array, Array], Array]:
     """(t, μ_t, π_t, V_{t+1}) → Q_t = r_t + γ P_t V_{t+1}, which is 0 where an action is illegal."""
     kernel, legal = kernels(game), game.legal_table()
 
     def q_values(t: Array, mu: Array, pi: Array, value: Array) -> Array:
         field = mean_field(mu, pi)
-        reward = jnp.maximum(game.reward_table(t, field), _FORBIDDEN)
-        return jnp.where(legal, reward + kernel(t, field).pull(game.discount * value), 0)
+        return jnp.where(legal, _rewards(game, t, field) + kernel(t, field).pull(game.discount * value), 0)
 
     return q_values
 
@@ -94,7 +112,7 @@ def backward(
         q = q_values(t, mu, pi, value)
         return value_of(q, given_now), q
 
-    final = game.terminal_table(mean_field(flow[-1], policy[-1]))
+    final = _final_value(game, flow, policy)
     return jax.lax.scan(back_up, final, (jnp.arange(game.horizon), flow[:-1], policy, given), reverse=True)[1]
 
 
@@ -125,7 +143,7 @@ def value(game: Game, flow: Array, policy: Array) -> Array:
     rewards = jax.vmap(game.reward_table)(jnp.arange(game.horizon), fields)
     shunned = ~game.legal_table() | (jnp.isneginf(rewards) & (flow[:-1, :, None] * policy == 0))
     earned = jnp.sum(flow[:-1] * total(policy * jnp.where(shunned, 0, rewards), -2), -1)
-    final = jnp.sum(flow[-1] * game.terminal_table(mean_field(flow[-1], policy[-1])), -1)
+    final = jnp.sum(flow[-1] * _final_value(game, flow, policy), -1)
     weights = game.discount ** jnp.arange(game.horizon + 1)[:, None]
     return jnp.sum(weights * jnp.concatenate([earned, final[None]]), 0)
 
@@ -154,7 +172,7 @@ def exploitability_and_rounding(game: Game, flow: Array, policy: Array) -> tuple
         losses = mu * total(pi * jnp.where(forbidden, jnp.inf, gaps), -2) + game.discount * losses
         return (centred(best, mu), losses, mu * has_choice * jnp.abs(best) + game.discount * sizes), None
 
-    final = game.terminal_table(mean_field(flow[-1], policy[-1]))
+    final = _final_value(game, flow, policy)
     times, nothing = (jnp.arange(game.horizon), flow[:-1], policy), jnp.zeros_like(final)
     (_, losses, sizes), _ = jax.lax.scan(_recomputed(back_up), (final, nothing, nothing), times, reverse=True)
     drift = 1 + game.horizon / 50  # Over a long horizon, the flow's own rounding adds up too.

@@ -71,9 +71,8 @@ class Internalised(struct.PyTreeNode):
         return _marginal(payoff, MeanField(field.mu, field.mu[..., None]))[:, 0]
 
     def kernel(self, t: Array, field: MeanField) -> Kernel:
-        return (
-            self.game.kernel(t, field) if exact.is_fixed(self.game) else _MarginalKernel(self.game, t, field)
-        )
+        fixed = exact.fixed_kernel(self.game)
+        return _MarginalKernel(self.game, t, field) if fixed is None else fixed
 
 
 class SocialOptimum(Extragradient):

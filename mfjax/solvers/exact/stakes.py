@@ -82,5 +82,5 @@ def _below_the_break(gap: Array, reached: Array) -> Array:
     found, regrets = total(so_far, 0), so_far[1:]
     past_regrets = total(1 * (4 * regrets > regrets[:, -1:]), 0) > 0
     passed = (20 * found >= found[-1]) & (past_regrets | (total(regrets[:, -1], 0) == 0))
-    level = 2.0 ** (jnp.arange(_OCTAVES) - _OCTAVES // 2)
+    level = jnp.asarray(2.0 ** (np.arange(_OCTAVES) - _OCTAVES // 2))
     return (found[-1] > 0) * level.min(where=passed & (total(just_above, 0) == 0), initial=level[-1])
