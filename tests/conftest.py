@@ -10,9 +10,11 @@ from mfjax import compiling
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # Most of the tests' time goes to tracing and compiling. `XLA_FLAGS= pytest` leaves XLA as users have it.
-HAS_OLD_EMITTERS = jax.__version_info__ < (0, 11)  # They compile twice as fast, to somewhat slower code.
-QUICK_FLAGS = "--xla_cpu_parallel_codegen_split_count=1" + (
-    " --xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1" * HAS_OLD_EMITTERS
+HAS_OLD_EMITTERS = jax.__version_info__ < (0, 11)
+QUICK_FLAGS = HAS_OLD_EMITTERS * (
+    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_backend_optimization_level=1 --xla_backend_extra_options="
+    "xla_cpu_optimize_for_size,xla_cpu_disable_slp_vectorizer,xla_cpu_disable_loop_unrolling"
 )
 os.environ.setdefault("XLA_FLAGS", QUICK_FLAGS)
 jax.config.update("jax_traceback_in_locations_limit", 0)
@@ -40,8 +42,8 @@ def quick_compilation():
 
 
 @pytest.fixture
-def users_compiler(monkeypatch):
-    """`train`, `solve` and the like make the code that users get, whatever the flags above say."""
+def users_emitters(monkeypatch):
+    """`train`, `solve` and the like keep the code generator that users get."""
     if HAS_OLD_EMITTERS:
         options = compiling.compiler_options() | {"xla_cpu_use_fusion_emitters": True}
         monkeypatch.setattr(compiling, "compiler_options", lambda: options)

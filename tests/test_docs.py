@@ -1,7 +1,10 @@
 """The code in the README, the manual and examples/ runs."""
 
+import os
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +12,7 @@ import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README, MANUAL = ROOT / "README.md", sorted((ROOT / "docs").glob("*.md"))
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -33,16 +36,23 @@ def run_example(name, **options):
     return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"](quick=True, **options)
 
 
-@pytest.mark.parametrize(
-    "page", [slow_if_safe(page, page.name) for page in PAGES if BLOCK.search(page.read_text())]
-)
+def code_of(page):
+    return "\n".join(BLOCK.findall(page.read_text()))
+
+
+def test_the_readme_runs_in_a_new_process_with_the_compiler_that_users_get():
+    environment = os.environ | {"XLA_FLAGS": ""}
+    subprocess.run([sys.executable, "-c", code_of(README)], env=environment, check=True)
+
+
+@pytest.mark.parametrize("page", [slow_if_safe(page, page.name) for page in MANUAL if code_of(page)])
 def test_code_in_the_manual_runs(page, request):
-    if page.name != "safe.md":  # That page computes far more than it compiles.
+    if page.name not in ("safe.md", "beyond-tables.md"):  # These compute more than they compile.
         request.getfixturevalue("quick_compilation")
-    exec(compile("\n".join(BLOCK.findall(page.read_text())), page.name, "exec"), {"__name__": __name__})
+    exec(compile(code_of(page), page.name, "exec"), {"__name__": __name__})
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [README, *MANUAL], ids=lambda page: page.name)
 def test_links_in_the_manual_lead_somewhere(page):
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target

@@ -10,6 +10,8 @@ from mfjax.solvers.safe.features import position_basis, waves
 from mfjax.solvers.safe.model import Episode, Observation
 from mfjax.solvers.safe.products import narrow_product, wide_product
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 def environment(grid, drift, noise):
     return CustomEnvironment(grid, drift, lambda t, s, mu, a: s[0], noise, horizon=10)

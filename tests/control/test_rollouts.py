@@ -23,6 +23,7 @@ from mfjax.control.constraints import entropy
 from mfjax.control.rollout import run_fleet
 from mfjax.solvers.safe.outlook import accumulated_uncertainty
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 AUTHORS = json.loads(Path(__file__).with_name("authors_rollouts.json").read_text())
 ANGLE = 2 * np.pi * Swarm().grid.centres
 BUMP = np.exp(2 * np.cos(ANGLE[:, 0] - 2 * np.pi * 0.9))

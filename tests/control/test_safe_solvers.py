@@ -19,6 +19,7 @@ from mfjax.control import (
 from mfjax.solvers.safe import Ensemble, SafePlanner, SafeUCRL
 from mfjax.solvers.safe.planning import log_barrier
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 KEY = jax.random.key(0)
 SWARM = Swarm(cells=16, horizon=10, noise=0.3)
 RING = Grid(20, periodic=True)

@@ -110,7 +110,7 @@ def test_a_sound_game_passes_the_same_entry_points():
         lambda game: last(mfjax.SocialOptimum(game, 1)),
         lambda game: last(mfjax.MFOMO(game, 1)),
         lambda game: last(mfjax.DMOMD(game, 0)),
-        lambda game: mfjax.approximate_exploitability(game, halves(game), KEY, particles=8),
+        lambda game: mfjax.approximate_exploitability(game, halves(game), KEY, particles=8, rounds=2),
     ],
 )
 def test_nor_does_it_get_one_from_the_other_solvers(entry_point):

@@ -10,6 +10,8 @@ from mfjax.catalog import GAMES, SOLVERS
 from mfjax.cli import main, training
 from mfjax.cli.machine import Machine
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 @pytest.fixture
 def command(monkeypatch, capsys):
@@ -63,7 +65,7 @@ def test_sweep_names_the_best_and_plot_draws_it(command, tmp_path):
         command("plot --setting 2", tmp_path)
 
 
-def test_from_a_file_of_trips_to_pictures(command, tmp_path, quick_compilation):
+def test_from_a_file_of_trips_to_pictures(command, tmp_path):
     corners = np.random.default_rng(0).uniform([10, 50, 10, 50], [11, 51, 11, 51], (200, 4))
     np.savetxt(tmp_path / "trips.csv", corners, delimiter=",")
     flags = (

@@ -15,6 +15,7 @@ from mfjax.config import count, real
 from mfjax.runs import devices, experiment
 from mfjax.solvers.base import Solver
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 SIS = mfjax.make("sis", horizon=4)
 
 
@@ -57,7 +58,7 @@ def assert_equals_train(runs, configs):
             jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=2e-3, atol=1e-4), swept, alone)
 
 
-def test_an_exact_sweep_equals_separate_runs(quick_compilation):
+def test_an_exact_sweep_equals_separate_runs():
     grid = {"learning_rate": [0.1, 1], "infection_cost": [1.0, 2.0], "game.horizon": [3, 4]}
     runs = mfjax.sweep(mfjax.OMD(SIS, iterations=5), 2, grid)
     configs = [
@@ -71,7 +72,7 @@ def test_an_exact_sweep_equals_separate_runs(quick_compilation):
     assert [flow.shape for flow in runs.flow[:2]] == [(2, 1, 4, 2), (2, 1, 5, 2)]
 
 
-def test_a_deep_sweep_over_a_field_that_defaults_to_none(tmp_path, assert_same, quick_compilation):
+def test_a_deep_sweep_over_a_field_that_defaults_to_none(tmp_path, assert_same):
     config = mfjax.DMOMD(SIS, iterations=3, samples=64, batch_size=16, updates=2, network=mfjax.MLP((8,)))
     runs = mfjax.sweep(config, [3, 7], {"tau": [0.5, 2]}, tmp_path)
     assert_equals_train(runs, [config.replace(tau=0.5), config.replace(tau=2)])
@@ -82,7 +83,7 @@ def test_a_deep_sweep_over_a_field_that_defaults_to_none(tmp_path, assert_same, 
         assert score == pytest.approx(runs.final[1, 0], rel=1e-4)
 
 
-def test_a_safe_sweep_over_the_constraint(tmp_path, quick_compilation):
+def test_a_safe_sweep_over_the_constraint(tmp_path):
     game = mfjax.make("swarm", cells=12, horizon=4)
     config = mfjax.SafePlanner(game, constraint=mfjax.MinEntropy(0.5), iterations=2, updates=2)
     mfjax.sweep(config, 2, {"constraint.ratio": [0.5, 0.9]}, tmp_path)
