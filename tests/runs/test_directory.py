@@ -17,7 +17,6 @@ import mfjax
 from mfjax.catalog import GAMES
 from mfjax.runs.description import describe, rebuild, with_defaults
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 CONFIG = mfjax.OMD(mfjax.make("four_rooms", size=7, horizon=20), iterations=6)
 GRID = {"learning_rate": [0.1, 0.2]}
 RELEASED = Path(__file__).with_name("format_1_safe")
@@ -93,7 +92,7 @@ def test_another_experiment_is_refused(saved, change, message, contents):
     assert contents(directory) == before
 
 
-def test_a_changed_function_or_array_is_refused(tmp_path):
+def test_a_changed_function_or_array_is_refused(tmp_path, quick_compilation):
     def config(weights, stay=0.5):
         transition = np.tile(np.r_[stay, 1 - stay, np.zeros(8)], (10, 2, 1))
         game = mfjax.tabular_game(
@@ -191,7 +190,7 @@ def test_a_full_disk_loses_nothing_that_was_saved(full_disk, saved, tmp_path, mo
     assert seen[0].iteration.min() >= 3
 
 
-def test_a_users_network_loads_as_a_table_and_its_weights(tmp_path):
+def test_a_users_network_loads_as_a_table_and_its_weights(tmp_path, quick_compilation):
     class Torso(nn.Module):
         @nn.compact
         def __call__(self, features):
@@ -259,7 +258,7 @@ def test_a_directory_of_format_1_opens_whole():
 
 
 @pytest.mark.parametrize(("name", "solver"), [("planner", mfjax.SafePlanner), ("ucrl", mfjax.SafeUCRL)])
-def test_a_safe_run_of_the_first_release_opens_whole(name, solver):
+def test_a_safe_run_of_the_first_release_opens_whole(name, solver, quick_compilation):
     """Version 0.1.0 wrote these files, and they are never regenerated."""
     runs = mfjax.load(RELEASED / name)
     config, result = runs.configs[0], runs.result()
