@@ -108,6 +108,19 @@ def roll_out(
     )
 
 
+def moves_repeat(game: Simulator, episodes: Episodes, key: Array, agents: int = 32) -> Array:
+    """Whether the first `agents` of each population land where they did if they make each move again."""
+    states, actions = jax.tree.map(lambda array: array[:, :, :agents], (episodes.states, episodes.actions))
+
+    def move(t: Array, *moves: Any) -> Any:
+        field = jax.tree.map(lambda f: f[t], episodes.fields)
+        return over_crowd(lambda p, key, x, a: game.step(key, t, p, x, a, field), *moves)
+
+    again = jax.vmap(move)(jnp.arange(game.horizon), jax.random.split(key, actions.shape), states, actions)
+    same = jax.tree.map(lambda new, old: jnp.isclose(new[:-1], old[1:]).all(), again, states)
+    return jnp.array(jax.tree.leaves(same)).all()
+
+
 def _limits(game: Simulator) -> tuple[int, ...]:
     """Of a rule's time and population and, if they are numbers, its state and action."""
     agent = (game.num_states, game.num_actions) if isinstance(game, Game) else ()

@@ -7,6 +7,7 @@ import pytest
 
 import mfjax
 from mfjax.games import MeanField
+from mfjax.meanfield.sampling import roll_out
 from mfjax.solvers.deep.floor import floored
 from tests.helpers import KEY
 from tests.solvers.test_deep import TINY
@@ -84,3 +85,12 @@ def test_a_network_answers_only_within_its_own_horizon(quick_compilation):
         policy.probabilities(game, 40, 0, 0)
     with pytest.raises(ValueError, match="horizon is 50, but the policy's is 40"):
         mfjax.exploitability(game.replace(horizon=50), policy)
+
+
+@pytest.mark.parametrize(("slip", "decay"), [(0.0, 0.97), (0.1, 0.8)])
+def test_traces_are_long_only_where_moves_are_certain(slip, decay):
+    moves = (1 - slip) * np.stack([np.eye(2), 1 - np.eye(2)], 1) + slip / 2
+    game = mfjax.tabular_game(initial=[0.9, 0.1], horizon=10, transition=moves, reward=np.zeros((2, 2)))
+    config = mfjax.DMOMD(game).on_device()
+    episodes = roll_out(config.game, lambda *_: (jnp.full(2, 0.5), None), KEY, 64)
+    assert config.decay(episodes, jax.random.key(1)) == pytest.approx(decay)

@@ -124,7 +124,7 @@ class GreedySolver(DeepSolver):
     rounds: int = count(default=20)
     learning_rate: float = real(default=2e-3, above=0)
     epsilon: float = real(default=0.1, low=0, high=1)
-    trace_decay: float = real(default=0.6, low=0, high=1)
+    trace_decay: float | None = real(default=0.6, low=0, high=1)
     density_floor: float = real(default=0.03, low=0, high=1)
     dueling: bool = flag(default=False)
     optimizer: Optimizer = static(default=decayed_muon)

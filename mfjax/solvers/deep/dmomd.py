@@ -47,7 +47,7 @@ class DMOMD(DeepSolver):
     iterations: int = count(default=2000, low=0)
     anneal_power: float = real(default=2.0, above=0)
     epsilon: float = real(default=0.02, low=0, high=1)
-    trace_decay: float = real(default=0.8, low=0, high=1)
+    trace_decay: float | None = real(default=None, low=0, high=1)
     density_floor: float = real(default=0.01, low=0, high=1)
     weigh_by_policy: bool = flag(default=True)
     tau: float | None = real(default=None, above=0)

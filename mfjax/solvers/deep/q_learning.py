@@ -13,7 +13,7 @@ from jax import Array
 
 from mfjax.config import Config, count, flag, real, static
 from mfjax.games import MeanField, Simulator
-from mfjax.meanfield.sampling import Episodes, roll_out
+from mfjax.meanfield.sampling import Episodes, moves_repeat, roll_out
 from mfjax.numerics import log_boltzmann, mask, normalise
 from mfjax.solvers.deep.floor import floored
 from mfjax.solvers.deep.networks import MLP, ActionScores, fit, muon, trainable
@@ -61,8 +61,8 @@ class QLearning(Config):
     """The probability of a uniformly random action while sampling."""
     follow_crowd: float = real(default=0.7, low=0, high=1)
     """While learning a best response, the probability of acting like the crowd, which covers more ground."""
-    trace_decay: float = real(default=0.9, low=0, high=1)
-    """λ of the Retrace targets. 0 gives one-step targets."""
+    trace_decay: float | None = real(default=0.9, low=0, high=1)
+    """λ of the Retrace targets. 0 gives one-step targets. None gives 0.8, or 0.97 if moves are certain."""
     density_floor: float = real(default=1e-3, low=0, high=1)
     """Below this mass over S, training rewards go on linearly, to tame −log μ. Evaluation has no floor."""
     weigh_by_policy: bool = flag(default=False)
@@ -129,9 +129,8 @@ class QLearning(Config):
 
         def one_round(learner: Learner, key: Array) -> tuple[Learner, None]:
             q_values = cached_q or self.q_values(learner)
-            return self.regress(
-                learner, optimizer, self.collect(q_values, crowd_log_policy, fields, key)
-            ), None
+            episodes = self.collect(q_values, crowd_log_policy, fields, key)
+            return self.regress(learner, optimizer, episodes, self.decay(episodes, key)), None
 
         return jax.lax.scan(one_round, learner, jax.random.split(key, self.rounds))[0]
 
@@ -151,8 +150,18 @@ class QLearning(Config):
         game = floored(self.game, self.density_floor) if isinstance(fields, MeanField) else self.game
         return roll_out(game, behaviour, key, self.episodes_for(self.samples), fields)
 
+    def decay(self, episodes: Episodes, key: Array) -> Array | float:
+        """λ. A long trace carries a reward far, but adds up the luck of every move on the way."""
+        if self.trace_decay is not None:
+            return self.trace_decay
+        return jnp.where(moves_repeat(self.game, episodes, jax.random.fold_in(key, 2)), 0.97, 0.8)
+
     def regress(
-        self, learner: Learner, optimizer: optax.GradientTransformation, episodes: Episodes
+        self,
+        learner: Learner,
+        optimizer: optax.GradientTransformation,
+        episodes: Episodes,
+        decay: Array | float,
     ) -> Learner:
         """Fit Q to its `equation`, in the network's units."""
         game, rewards = self.game, episodes.rewards
@@ -167,9 +176,7 @@ class QLearning(Config):
         unit = self.unit(learner)
         # Near a pure policy the unit tends to 0, and an exploring action's reward would overflow.
         rewards = jnp.clip(rewards / unit, -1e12, 1e12) if self.normalise else rewards
-        targets = retrace(
-            self.equation(unit), episodes._replace(rewards=rewards), game.discount, self.trace_decay
-        )
+        targets = retrace(self.equation(unit), episodes._replace(rewards=rewards), game.discount, decay)
         # A dropped action must be able to come back, so only an error of several units is weighed down.
         errors = jnp.abs(targets - pick(episodes.notes.q, episodes.actions))
         weights = jnp.maximum(weights, 0.3 / jnp.maximum(errors, 1))
