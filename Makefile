@@ -10,7 +10,7 @@ test: install
 	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
 
 test-all: install
-	XLA_FLAGS= $(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -14,7 +14,7 @@ import tyro
 from jax import Array
 
 import mfjax
-from bench.timing import OUT, Row, compiled_training, report, timed
+from bench.timing import OUT, Row, report, timed
 from mfjax.games import GAMES
 
 
@@ -57,16 +57,15 @@ def measure(solver: type, names: tuple[str, ...], seeds: int) -> Iterator[Row]:
     games = all_games()
     for name in names or games:
         config = solver(games[name])
-        _, run = compiled_training(config.replace(eval_every=config.iterations))
-        seconds, results = zip(*(timed(run, seed) for seed in range(seeds)), strict=True)
-        first, last = np.array([result.metrics["exploitability"] for result in results], float).T
+        seconds, runs = timed(mfjax.sweep, config.replace(eval_every=config.iterations), seeds)
+        first, last = runs.metrics["exploitability"][0].astype(float).T
         yield {
             "game": name,
             "uniform": first[0],
             "median": np.median(last),
             "median, % of uniform": 100 * np.median(last) / first[0],
             "worst, % of uniform": 100 * last.max() / first[0],
-            "s a seed": np.median(seconds),
+            "s, with compilation": seconds,
         }
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,7 +19,6 @@ import mfjax
 from mfjax.compiling import on_cpu
 
 Row = dict[str, Any]
-Answer = TypeVar("Answer")
 OUT = Path("runs/bench")
 
 
@@ -59,12 +58,12 @@ def time_training(config: Any, repeats: int = 3) -> Row:
     }
 
 
-def isolated(function: Callable[..., Answer], *arguments: Any) -> Answer:
+def isolated[Answer](function: Callable[..., Answer], *arguments: Any) -> Answer:
     """`function` in a fresh process. It gets one core, or all beside an accelerator."""
     return _spawn(1 if hardware()["device"] == "cpu" else None, function, *arguments)
 
 
-def _spawn(cores: int | None, function: Callable[..., Answer], *arguments: Any) -> Answer:
+def _spawn[Answer](cores: int | None, function: Callable[..., Answer], *arguments: Any) -> Answer:
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(allowed)[:cores])  # The process inherits this, in all its threads.
     try:
@@ -74,12 +73,12 @@ def _spawn(cores: int | None, function: Callable[..., Answer], *arguments: Any) 
         os.sched_setaffinity(0, allowed)
 
 
-def on_host(function: Callable[..., Answer], *arguments: Any, cores: int = 1) -> Answer:
+def on_host[Answer](function: Callable[..., Answer], *arguments: Any, cores: int = 1) -> Answer:
     """`isolated`, and on the CPU even if there is an accelerator."""
     return _spawn(cores, _without_accelerator, function, *arguments)
 
 
-def _without_accelerator(function: Callable[..., Answer], *arguments: Any) -> Answer:
+def _without_accelerator[Answer](function: Callable[..., Answer], *arguments: Any) -> Answer:
     jax.config.update("jax_platforms", "cpu")
     return function(*arguments)
 

@@ -3,12 +3,9 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any
 
 import jax
-
-Arguments = ParamSpec("Arguments")
-Answer = TypeVar("Answer")
 
 _PROGRAMS_KEPT = 50
 """Each takes hundreds of memory maps, and Linux ends a process that has 65,530. JAX alone would keep all."""
@@ -31,12 +28,12 @@ def compiler_options() -> dict[str, Any]:
     return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
-def traced_once(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+def traced_once[**Arguments, Answer](function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
     """The same program as `function` makes, but Python runs only once for each kind of arguments."""
     return jax.jit(function, inline=True)
 
 
-class TunedJit(Generic[Arguments, Answer]):
+class TunedJit[**Arguments, Answer]:
     """`jax.jit(function)` with the `compiler_options`. Inside another compiled program, that one's hold."""
 
     def __init__(self, function: Callable[Arguments, Answer], static_argnums: tuple[int, ...] = ()) -> None:

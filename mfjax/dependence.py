@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,6 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Jaxpr, Primitive, subjaxprs
 from jax.interpreters import ad, batching, mlir
-
-Answer = TypeVar("Answer")
 
 
 def reads(function: Callable, *arguments: Any) -> bool:
@@ -54,7 +52,9 @@ ad.primitive_transposes[_refusal] = lambda used, _, message: (
 )
 
 
-def guard_derivative(answer: Answer, inputs: Any, objection: Callable[[Any, int], str | None]) -> Answer:
+def guard_derivative[Answer](
+    answer: Answer, inputs: Any, objection: Callable[[Any, int], str | None]
+) -> Answer:
     """`answer`, whose derivative in leaf i of `inputs` raises any message `objection(inputs, i)`."""
     leaves, structure = jax.tree.flatten(inputs)
 

@@ -118,8 +118,11 @@ def _replaced(equation: Any, sign: int, ranges: dict[int, int]) -> Any:
 
 
 def _may_overrun(equation: Any, ranges: dict[int, int]) -> bool:
-    if equation.primitive is lax.gather_p:  # Another mode is the user's choice of what lies past the end.
-        return equation.params["mode"] is lax.GatherScatterMode.PROMISE_IN_BOUNDS
+    if equation.primitive is lax.gather_p:
+        # Another mode is the user's choice of what lies past the end, but `vmap` turns a slice into a clip.
+        mode, modes = equation.params["mode"], lax.GatherScatterMode
+        is_slice = not equation.params["dimension_numbers"].collapsed_slice_dims
+        return mode is modes.PROMISE_IN_BOUNDS or (mode is modes.CLIP and is_slice)
     if equation.primitive is not lax.dynamic_slice_p:
         return False
     table, *starts = equation.invars

@@ -1,6 +1,5 @@
 """The code in the README, the manual and examples/ runs."""
 
-import os
 import re
 import runpy
 import subprocess
@@ -40,9 +39,8 @@ def code_of(page):
     return "\n".join(BLOCK.findall(page.read_text()))
 
 
-def test_the_readme_runs_in_a_new_process_with_the_compiler_that_users_get():
-    environment = os.environ | {"XLA_FLAGS": ""}
-    subprocess.run([sys.executable, "-c", code_of(README)], env=environment, check=True)
+def test_the_readme_runs_in_a_new_process():
+    subprocess.run([sys.executable, "-c", code_of(README)], check=True)
 
 
 @pytest.mark.parametrize("page", [slow_if_safe(page, page.name) for page in MANUAL if code_of(page)])

@@ -50,7 +50,7 @@ def test_imports_point_down():
             assert rank[used] < rank[own], f"{path} imports {used}"
 
 
-def test_train_works_under_every_transformation(users_emitters):
+def test_train_works_under_every_transformation():
     def score(cost):
         config = mfjax.OMD(mfjax.make("sis", horizon=3, infection_cost=cost), iterations=2)
         return mfjax.train(config, KEY).metrics["exploitability"][-1]

@@ -107,7 +107,7 @@ def tabulate(game: Game, policy: Policy | ArrayLike) -> Array:
     checked = _checked(game, table)
     if not is_traced(checked):
         # The network of a run that failed gives NaN, which is the score that it deserves.
-        excused = isinstance(policy, Policy) & np.isnan(table).all(-1)
+        excused = isinstance(policy, Policy) & np.isnan(np.asarray(table)).all(-1)
         for population, t, state in np.argwhere(np.isnan(checked).any(-1) & ~excused)[:1]:
             raise ValueError(
                 f"the policy of population {population} at time {t} in state {state} is not a distribution "

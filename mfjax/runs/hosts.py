@@ -2,13 +2,11 @@
 
 import pickle
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-
-Answer = TypeVar("Answer")
 
 
 def is_leader() -> bool:
@@ -16,7 +14,7 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
-def by_leader(task: Callable[[], Answer]) -> Answer:
+def by_leader[Answer](task: Callable[[], Answer]) -> Answer:
     """Run `task` in process 0. All processes return its answer or raise its error, so none waits."""
     if jax.process_count() == 1:
         return task()

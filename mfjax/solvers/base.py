@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 from flax import struct
@@ -11,7 +11,6 @@ from jax import Array
 from mfjax.config import Config
 
 Metrics = dict[str, Array]
-State = TypeVar("State")
 
 
 class Result(struct.PyTreeNode):
@@ -71,7 +70,7 @@ class Result(struct.PyTreeNode):
         return f"not converged: {found}. {cause}"
 
 
-class Solver(Config, abc.ABC, Generic[State]):
+class Solver[State](Config, abc.ABC):
     """A config with three pure functions. The state is a declared pytree that holds all a resume needs."""
 
     objective: ClassVar[str]

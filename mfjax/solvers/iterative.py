@@ -10,10 +10,10 @@ from jax import Array
 
 from mfjax.config import count
 from mfjax.games import Game, Simulator
-from mfjax.solvers.base import Metrics, Solver, State
+from mfjax.solvers.base import Metrics, Solver
 
 
-class GameSolver(Solver[State]):
+class GameSolver[State](Solver[State]):
     """Row 0 of the metrics scores the first policy, and each later row follows `eval_every` iterations."""
 
     objective: ClassVar[str] = "exploitability"

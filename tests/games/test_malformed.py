@@ -8,6 +8,7 @@ import pytest
 import mfjax
 from mfjax.control import propagate
 from mfjax.games import GAMES
+from mfjax.indexing import strictly
 from tests.helpers import KEY
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -158,3 +159,11 @@ def test_errors_blame_what_is_wrong():
         mfjax.value(mfjax.make("flocking"), None)
     with pytest.raises(AttributeError, match="does not say whether it converged"):
         _ = mfjax.train(mfjax.OMD(table(), 1), KEY).converged
+
+
+def test_a_read_under_the_users_vmap_is_caught_and_their_own_clip_is_not():
+    reads = {"mapped": jax.vmap(lambda i: SHORT[i]), "clipped": lambda i: SHORT.at[i].get(mode="clip")}
+    found = {name: jax.jit(strictly(read))(jnp.arange(3)) for name, read in reads.items()}
+    np.testing.assert_equal(
+        jax.device_get(found), {"mapped": [0.25, 0.5, np.nan], "clipped": [0.25, 0.5, 0.5]}
+    )

@@ -11,12 +11,12 @@ WORKER = Path(__file__).with_name("worker.py")
 
 
 @pytest.fixture(scope="session")
-def environment(tmp_path_factory, quick_flags):
+def environment(tmp_path_factory):
     """For child processes, which share one compilation cache."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("JAX_", "XLA_"))}
     cache = str(tmp_path_factory.mktemp("cache"))
     # Compiling is most of their time.
-    quick = {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "XLA_FLAGS": quick_flags}
+    quick = {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
     return inherited | quick | {"XDG_CACHE_HOME": cache, "MPLCONFIGDIR": cache}
 
 

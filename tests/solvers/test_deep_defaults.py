@@ -91,6 +91,10 @@ def test_a_network_answers_only_within_its_own_horizon(quick_compilation):
 def test_traces_are_long_only_where_moves_are_certain(slip, decay):
     moves = (1 - slip) * np.stack([np.eye(2), 1 - np.eye(2)], 1) + slip / 2
     game = mfjax.tabular_game(initial=[0.9, 0.1], horizon=10, transition=moves, reward=np.zeros((2, 2)))
-    config = mfjax.DMOMD(game).on_device()
-    episodes = roll_out(config.game, lambda *_: (jnp.full(2, 0.5), None), KEY, 64)
-    assert config.decay(episodes, jax.random.key(1)) == pytest.approx(decay)
+
+    @jax.jit
+    def chosen(config):
+        episodes = roll_out(config.game, lambda *_: (jnp.full(2, 0.5), None), KEY, 64)
+        return config.decay(episodes, jax.random.key(1))
+
+    assert chosen(mfjax.DMOMD(game)) == pytest.approx(decay)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -20,8 +20,8 @@ from mfjax.solvers.deep.networks import MLP, ActionScores, fit, muon, trainable
 from mfjax.solvers.deep.retrace import Note, importance, pick, retrace, sum_backwards
 from mfjax.solvers.targets import Munchausen
 
-Finished: TypeAlias = optax.GradientTransformation | optax.MultiSteps
-Optimizer: TypeAlias = Finished | Callable[[optax.ScalarOrSchedule], Finished]
+type Finished = optax.GradientTransformation | optax.MultiSteps
+type Optimizer = Finished | Callable[[optax.ScalarOrSchedule], Finished]
 Rule = Callable[[Array, Array, Any], Array]
 """(t, population, state) → one number for each action."""
 
@@ -81,7 +81,7 @@ class QLearning(Config):
     def validate(self) -> None:
         super().validate()
         self.require(isinstance(self.network, nn.Module), "network must be a flax.linen module")
-        usable = callable(self.optimizer) or isinstance(self.optimizer, Finished)
+        usable = callable(self.optimizer) or isinstance(self.optimizer, Finished.__value__)
         self.require(usable, "optimizer must be an optax optimiser, or a function from the rate to one")
 
     def equation(self, unit: Array) -> Munchausen:
@@ -102,7 +102,7 @@ class QLearning(Config):
         def rate(step: Any) -> Any:
             return learning_rate * (1 - anneal * step / max(steps, 1)) ** self.anneal_power
 
-        built = self.optimizer if isinstance(self.optimizer, Finished) else self.optimizer(rate)
+        built = self.optimizer(rate) if callable(self.optimizer) else self.optimizer
         return optax.GradientTransformation(built.init, built.update)  # type: ignore[arg-type]
 
     def first_learner(self, optimizer: optax.GradientTransformation, key: Array) -> Learner:

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -69,13 +69,11 @@ class Search(struct.PyTreeNode):
     """A factor on the learning rate, at most 1."""
 
 
-State = TypeVar("State")
-Tree = TypeVar("Tree")
 Forecaster = Callable[[Policy, Array, Array], Forecast]
 """(policy, key, the reach of `with_secants`) ↦ its forecast."""
 
 
-def choose(condition: Array, one: Tree, other: Tree) -> Tree:
+def choose[Tree](condition: Array, one: Tree, other: Tree) -> Tree:
     """`jnp.where` on whole pytrees. It leaves out the leaves that they share."""
     return jax.tree.map(lambda x, y: x if x is y else jnp.where(condition, x, y), one, other)
 
@@ -86,7 +84,7 @@ def log_barrier(x: Array, knee: Array) -> Array:
     return jnp.log(jnp.where(x > knee, x, knee)) + below - below**2 / 2
 
 
-class SafeSolver(Solver[State], abc.ABC):
+class SafeSolver[State](Solver[State], abc.ABC):
     """Maximise Σ_t r_t + λ log(h(μ̃_t) − margin_t) by gradient ascent through the rollout."""
 
     objective: ClassVar[str] = "reward"
