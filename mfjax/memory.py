@@ -8,8 +8,14 @@ import jax
 import psutil
 
 
+def host_bytes() -> int:
+    """What this process may use, which `ulimit -v` may hold below the machine's memory."""
+    cap = psutil.Process().rlimit(psutil.RLIMIT_AS)[0] if psutil.LINUX else -1
+    return min(machine_bytes(), cap) if cap > 0 else machine_bytes()
+
+
 @functools.cache
-def host_bytes(root: Path = Path("/")) -> int:
+def machine_bytes(root: Path = Path("/")) -> int:
     """The machine's memory, or the less that a container or a Slurm job is allowed by its Linux cgroups."""
     limits, membership = [psutil.virtual_memory().total], root / "proc/self/cgroup"
     for line in membership.read_text().splitlines() if membership.exists() else ():
@@ -29,7 +35,15 @@ def device_bytes() -> int:
 
 def require_memory(needed: int, what: str) -> None:
     """Raise a `ValueError` with both sizes if `needed` bytes exceed a device's."""
-    if needed > (available := device_bytes()):
+    _require(needed, what, device_bytes(), "device")
+
+
+def require_host_memory(needed: int, what: str) -> None:
+    _require(needed, what, host_bytes(), "host")
+
+
+def _require(needed: int, what: str, available: int, owner: str) -> None:
+    if needed > available:
         raise ValueError(
-            f"{what} needs {needed / 2**30:,.1f} GiB or more; the device has {available / 2**30:.1f} GiB"
+            f"{what} needs {needed / 2**30:,.1f} GiB or more; the {owner} has {available / 2**30:.1f} GiB"
         )

@@ -23,6 +23,7 @@ def scratch(tmp_path, monkeypatch):
     trips = pd.DataFrame(points, columns=["pickup_lon", "pickup_lat", "dropoff_lon", "dropoff_lat"])
     trips = pd.DataFrame({"fare": 9.5, "day": 1, "booked": np.arange(500) % 24}).join(trips)
     trips.to_csv("trips.csv", index=False)
+    Path("by_zone.csv").write_text("PULocationID,DOLocationID\n132,161\n")
     for name in ("no_header.csv", "taxi-traffic-test.csv"):
         trips.to_csv(name, index=False, header=False)
 

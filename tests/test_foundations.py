@@ -15,7 +15,7 @@ import pytest
 import mfjax
 from mfjax import numerics
 from mfjax.compiling import compiler_options
-from mfjax.memory import host_bytes
+from mfjax.memory import machine_bytes
 from tests.helpers import KEY
 
 LAYERS = [
@@ -133,4 +133,4 @@ def test_a_container_or_a_job_limits_memory(tmp_path, membership, files, expecte
     for name, text in contents.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    assert host_bytes(tmp_path) == expected
+    assert machine_bytes(tmp_path) == expected

@@ -54,8 +54,8 @@ def _share(kind: type, flag: str, numbers: tuple[float, ...], game: Environment)
 class TripsFlags:
     """Demand from real trips, in place of the synthetic city."""
 
-    path: Annotated[Path | None, arg(name="trips", metavar="FILE")] = None
-    """CSV or Parquet, with the coordinates of pickups and drop-offs."""
+    path: Annotated[DisallowNone[tuple[Path, ...] | None], arg(name="trips", metavar="FILE ...")] = None
+    """CSV or Parquet, or zips of them, with the coordinates or zones of pickups and drop-offs."""
     grid: Annotated[DisallowNone[int | None], arg(name="trips.grid", help_behavior_hint="(default: 25)")] = (
         None
     )
@@ -63,7 +63,7 @@ class TripsFlags:
     bounds: Annotated[
         tuple[float, float, float, float] | None, arg(name="trips.bounds", metavar="WEST SOUTH EAST NORTH")
     ] = None
-    """By default, a box around all but the outliers."""
+    """By default, a box around all but the strays."""
     columns: Annotated[
         DisallowNone[tuple[int | str, ...] | None], arg(name="trips.columns", metavar="COLUMN ...")
     ] = None
@@ -77,6 +77,10 @@ class TripsFlags:
         DisallowNone[str | None], arg(name="trips.encoding", help_behavior_hint="(default: utf-8)")
     ] = None
     """Of a CSV file."""
+    zones: Annotated[DisallowNone[Path | None], arg(name="trips.zones", metavar="FILE")] = None
+    """A table of each zone's number, longitude and latitude, for trips that give only zones."""
+    timezone: Annotated[DisallowNone[str | None], arg(name="trips.timezone", metavar="NAME")] = None
+    """Such as America/New_York. Epoch times and times with an offset are converted to it."""
 
     def read(self) -> Trips | None:
         options = {name: value for name, value in vars(self).items() if value is not None}

@@ -5,18 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from mfjax.runs import Runs
-from mfjax.trips import Trips
+from mfjax.trips.counting import Trips, reasons
 
 _ROWS = 21
 _SEED_COLUMNS = 8
 
 
 def trips(demand: Trips) -> str:
-    dropped = ", ".join(
-        f"{rows:,} {reason.replace('_', ' ')}" for reason, rows in demand.dropped.items() if rows
-    )
     bounds = " ".join(f"{edge:.6g}" for edge in demand.bounds)
-    return f"{demand.kept:,} trips kept within {bounds}; dropped: {dropped or 'none'}\n"
+    return f"{demand.kept:,} trips kept within {bounds}; dropped: {reasons(demand.dropped) or 'none'}\n"
 
 
 def curve(runs: Runs) -> str:

@@ -1,5 +1,6 @@
 """From a file of taxi trips to the demand of the vehicles environment."""
 
-from mfjax.trips.counting import Trips, read_trips
+from mfjax.trips.counting import Trips
+from mfjax.trips.reading import read_trips
 
 __all__ = ["Trips", "read_trips"]

@@ -1,76 +1,120 @@
-"""Columns of numbers from a CSV or Parquet file, as people really save it."""
+"""Columns from a CSV or Parquet file, as people really save it."""
 
 from __future__ import annotations
 
 import csv
+import io
+import itertools
 import numbers
-import os
 import re
-from pathlib import Path
-from typing import TYPE_CHECKING
+from pathlib import Path, PurePath
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
-from mfjax.trips.columns import Wanted, locate, matches
+from mfjax.trips.archives import PARQUET
+from mfjax.trips.columns import TIME, Wanted, locate, matches
+from mfjax.trips.records import records
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_CLOCK = r"(?i)(?:^|\D)(?P<hour>\d\d?):(?P<minute>\d\d)(?::\d\d(?:[.,]\d+)?)?\W*(?P<half>[ap]\.?m)?"
+type Columns = dict[str, list[pd.Series]]
+"""The named column of each role. A time may have several, the likeliest first."""
+
+_ROWS_AT_ONCE = 200_000
 
 
-def read_columns(path: str | os.PathLike, wanted: Wanted, encoding: str) -> pd.DataFrame:
-    """The wanted columns, in order."""
-    is_parquet = Path(path).suffix.lower() in (".parquet", ".parq", ".pq")
-    return _read_parquet(path, wanted) if is_parquet else _read_csv(path, wanted, encoding)
+def read_columns(path: PurePath, file: IO[bytes] | Path, wanted: Wanted, encoding: str) -> Columns:
+    """`file` is open, or is a folder of Parquet files."""
+    if isinstance(file, Path) or path.suffix.lower() in PARQUET:
+        return _read_parquet(file, wanted)
+    return _read_csv(io.TextIOWrapper(file, encoding, errors="replace"), wanted)
 
 
-def _read_parquet(path: str | os.PathLike, wanted: Wanted) -> pd.DataFrame:
+def from_frame(frame: pd.DataFrame, wanted: Wanted) -> Columns:
+    found = locate(list(map(str, frame.columns)), wanted)
+    return {role: [frame.iloc[:, i] for i in positions] for role, positions in found.items()}
+
+
+def _read_parquet(file: IO[bytes] | Path, wanted: Wanted) -> Columns:
     from pyarrow import parquet
 
-    dataset = parquet.ParquetDataset(path)
+    dataset = parquet.ParquetDataset(file)
     names = dataset.schema.names
-    return dataset.read([names[i] for i in locate(names, wanted)]).to_pandas(ignore_metadata=True)
+    found = locate(names, wanted)
+    table = dataset.read([names[i] for i in _all(found)]).to_pandas(ignore_metadata=True)
+    return {role: [table[names[i]] for i in positions] for role, positions in found.items()}
 
 
-def _read_csv(path: str | os.PathLike, wanted: Wanted, encoding: str) -> pd.DataFrame:
+def _read_csv(text: io.TextIOWrapper, wanted: Wanted) -> Columns:
     import pandas as pd
 
-    text = {"encoding": encoding, "encoding_errors": "replace", "header": None}
-    whole_lines = {"sep": "\x1f", "names": ["line"], "quoting": csv.QUOTE_NONE, "skip_blank_lines": False}
-    lines = list(pd.read_csv(path, nrows=100, dtype=str, na_filter=False, **text, **whole_lines)["line"])
-    if not any(map(str.strip, lines)):
+    head = [text.readline().removeprefix("\ufeff"), *itertools.islice(text, 99)]
+    if not any(map(str.strip, head)):
         raise ValueError("no usable rows: the file is empty")
-    if lines[0].startswith("\ufffd"):
-        raise ValueError(f"the file is not {encoding} text; pass encoding=, or save it as CSV or Parquet")
+    if "\0" in "".join(head)[:100]:
+        raise ValueError(
+            f"the file is not {text.encoding} text; pass encoding=, or save it as CSV or Parquet"
+        )
+    separator, rows = _split(head)
+    first, header = _find_table(rows, wanted)
+    found = locate(header, wanted)
+    numbered = separator.join(map(str, range(len(header)))) + "\n"
+
+    def parse(rows: tuple[str, ...]) -> pd.DataFrame:
+        options = {"usecols": _all(found), "index_col": False, "skipinitialspace": True, "low_memory": False}
+        try:
+            part = pd.read_csv(io.BytesIO((numbered + "".join(rows)).encode()), sep=separator, **options)
+            if len(part) == len(rows):
+                return part
+        except pd.errors.ParserError:
+            pass
+        raise ValueError('stray " marks leave it unclear where rows end; remove them')
+
+    body = records(itertools.chain(head[first:], text), separator, len(header))
+    table = pd.concat([*map(parse, itertools.batched(body, _ROWS_AT_ONCE))] or [parse(())], ignore_index=True)
+    return {role: [table[str(i)].rename(header[i]) for i in positions] for role, positions in found.items()}
+
+
+def _all(found: dict[str, list[int]]) -> list[int]:
+    return sorted({i for positions in found.values() for i in positions})
+
+
+def _split(lines: list[str]) -> tuple[str, list[list[str]]]:
+    """The separator, and the cells of each of a file's first `lines`."""
+    lines = [line[: csv.field_size_limit()].rstrip("\n") for line in lines]
 
     def split(separator: str) -> list[list[str]]:
         return [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in lines]
 
     # Commas come late because they may be decimal marks, and spaces last because dates hold them.
-    fitting = (s for s in "\t;|, " if 2 * sum(len(row) >= 4 for row in split(s)) >= sum(map(bool, lines)))
-    separator = next(fitting, ",")
-    first, width, positions = _find_table(split(separator), wanted)
-    shape = {"names": range(width), "usecols": positions, "index_col": False, "skiprows": first}
-    return pd.read_csv(path, sep=separator, skipinitialspace=True, **text, **shape)[positions]
+    for least, separators in ((4, "\t;|,"), (2, "\t;|,"), (2, " ")):
+        for separator in separators:
+            if 2 * sum(len(row) >= least for row in split(separator)) >= sum(map(bool, lines)):
+                return separator, split(separator)
+    return ",", split(",")
 
 
-def _find_table(rows: list[list[str]], wanted: Wanted) -> tuple[int, int, list[int]]:
-    """The first row of data among a file's first `rows`, the table's width and the columns' positions."""
-    if all(isinstance(given, numbers.Integral) for given in wanted.values()):
-        widest = max(rows, key=len)
-        positions = locate(widest, wanted)
-        first = 0
-        for number, row in enumerate(rows):
-            fields = [row[i] for i in positions[:4] if i < len(row)]
-            if len(fields) == 4 and all(re.fullmatch(r"[-−+\d.,eE ]+", field) for field in fields):
-                return first, len(row), positions
-            if len(fields) < 4 or any(fields) or sum(map(bool, row)) < 2:  # a title, a header or an empty row
-                first = number + 1
-        return 0, len(widest), positions
-    likeness = [(sum(bool(matches(row, *column)) for column in wanted.items()), len(row)) for row in rows]
-    header = likeness.index(max(likeness))
-    return header + 1, len(rows[header]), locate(rows[header], wanted)
+def _find_table(rows: list[list[str]], wanted: Wanted) -> tuple[int, list[str]]:
+    """The first row of data among a file's first `rows`, and the names of the columns."""
+    if not all(isinstance(given, numbers.Integral) for given in wanted.values()):
+        likeness = [(sum(bool(matches(row, *column)) for column in wanted.items()), len(row)) for row in rows]
+        header = likeness.index(max(likeness))
+        return header + 1, rows[header]
+    places, first = [int(given or 0) for role, given in wanted.items() if role != TIME], 0
+    for number, row in enumerate(rows):
+        cells = [row[i] for i in places if i < len(row)]
+        if len(cells) == len(places) and all(re.fullmatch(r"[-−+\d.,eE ]+", cell) for cell in cells):
+            return first, [f"column {i}" for i in range(len(row))]
+        if len(cells) < len(places) or any(cells) or sum(map(bool, row)) < 2:  # A title, a header or a gap.
+            first = number + 1
+    return 0, [f"column {i}" for i in range(max(map(len, rows)))]
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """Without the spaces around each cell, and empty where a cell is missing."""
+    return column.astype("str").fillna("").str.strip()
 
 
 def as_numbers(column: pd.Series) -> np.ndarray:
@@ -79,31 +123,6 @@ def as_numbers(column: pd.Series) -> np.ndarray:
 
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(float, na_value=np.nan)
-    text = column.astype("string").str.strip().str.replace(",", ".").str.replace("−", "-").fillna("")
+    text = as_text(column).str.replace(",", ".").str.replace("−", "-")
     values = pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.inf)
     return np.where(text == "", np.nan, values)
-
-
-def as_hours(column: pd.Series) -> np.ndarray:
-    """The time of day in [0, 24), or NaN. Only the clock is read, so a date may be spelled in any way."""
-    import pandas as pd
-    import pyarrow as pa
-
-    if pd.api.types.is_datetime64_any_dtype(column):
-        return (column.dt.hour + column.dt.minute / 60).to_numpy(float, na_value=np.nan)
-    if pd.api.types.is_numeric_dtype(column):
-        hours = as_numbers(column)
-        if (hours < 0).any() or (hours > 24).any():
-            raise ValueError(
-                f"pickup_time must hold clock times or hours of the day, got {np.nanmax(np.abs(hours)):.0f}; "
-                "convert it to local time"
-            )
-        return hours % 24
-    clock = column.astype("string").astype(pd.ArrowDtype(pa.string())).str.extract(_CLOCK)
-    hour, minute = (
-        clock[part].astype("float64[pyarrow]").to_numpy(float, na_value=np.nan) for part in ("hour", "minute")
-    )
-    am, pm = (clock["half"].str.lower().str.startswith(half).to_numpy(bool, na_value=False) for half in "ap")
-    return np.where(
-        (hour <= 24) & (minute < 60), np.where(am | pm, hour % 12 + 12 * pm, hour % 24) + minute / 60, np.nan
-    )

@@ -1,4 +1,6 @@
 import gzip
+import io
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,8 @@ ROWS = """\
 CLEAN = f"{HEADER}\n{ROWS}"
 DROPPED = {"blank": 1, "not_a_number": 0, "zero": 1, "no_time": 0, "out_of_bounds": 1}
 NEW_YORK = Path(__file__).parents[3] / "shared/data/nyc_yellow_34k.csv"
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*trips were dropped")
 
 
 @pytest.fixture
@@ -53,6 +57,13 @@ def assert_is_clean_result(trips):
         CLEAN.replace(",", " , "),
         CLEAN.replace(",", ";").replace(".", ","),
         "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n7.5", ",\n7.5"),
+        '"Trips,\nJune"\n' + CLEAN,
+        CLEAN.replace("7.5", '"7.5', 1).replace("\n7.5,2015-06-02 23", '\n7.5",2015-06-02 23'),
+        CLEAN.replace("7.5", '"7.5'),
+        CLEAN.replace("7.5", '"a note,\non two lines"'),
+        pytest.param(CLEAN.replace("7.5", "x" * 200_000, 1), id="a long cell"),
         ("Trips of Besançon, June\n\n" + CLEAN).encode("cp1252"),
         "Fare,Time,Start Lng,Start Lat,End Lng,End Lat\n" + ROWS,
         "f,t,PickupCentroidLongitude,PickupCentroidLatitude,lon_dest,lat_dest\n" + ROWS,
@@ -129,10 +140,18 @@ def test_a_fine_grid_stores_only_its_routes(read):
         (CLEAN, {"bounds": (50, 10, 52, 12)}, "no usable rows within bounds"),
         (CLEAN, {"bounds": (12, 50, 10, 52)}, "west < east"),
         (ROWS, {}, "no coordinate columns.*without a header"),
-        ("PULocationID,DOLocationID\n1,2\n", {}, "no coordinate columns.*PULocationID"),
+        ("PULocationID,DOLocationID\n1,2\n", {}, "PULocationID.*only zones, so pass zones="),
+        ('TRIP_ID,POLYLINE\n1,"[[-8.6,41.1],[-8.7,41.2]]"\n', {}, "as a polyline"),
+        (
+            CLEAN.replace("dropoff_l", "l_").replace("l_ongitude", "end_lat").replace("l_atitude", "end_lon"),
+            {},
+            "swapped at one end",
+        ),
+        (CLEAN, {"encoding": "utf-9"}, "unknown encoding"),
+        (CLEAN, {"timezone": "Mars/Olympus"}, "No time zone"),
+        (CLEAN, {"grid": 100_000}, "100,000 × 100,000 cells needs"),
         (CLEAN.replace("fare", "start_lat"), {}, "could be any of"),
         (CLEAN.replace("pickup_datetime", "x"), {"periods": 2}, "no time column"),
-        (HEADER + "\n1,1433243969,10.5,50.5,11.5,50.5\n", {"periods": 2}, "local time"),
         (CLEAN, {"columns": (2, 3, 4, 9)}, r"dropoff_latitude \(9\)"),
         (CLEAN, {"columns": (2, 3, 2, 3)}, "must all differ"),
         (CLEAN, {"columns": (2, 3)}, "columns must list"),
@@ -149,3 +168,85 @@ def test_an_unusable_file_or_option_is_named(read, text, options, message):
 def test_new_york():
     trips = read_trips(NEW_YORK, 25, (-74.02, 40.70, -73.93, 40.82), columns=(3, 4, 5, 6))
     assert (trips.kept, sum(trips.dropped.values())) == (29_623, 34_080 - 29_623)
+
+
+def test_every_row_is_kept_or_counted_whatever_its_quotes(read):
+    random = np.random.default_rng(0)
+    notes = ['"N', 'N"', '5" pipe', '"a, b"', '"two\nlines"', '""', '"say ""hi"""', *"N" * 20]
+    for _ in range(20):
+        rows = [f"{note},10.5,50.5,11.5,51.5,end" for note in random.choice(notes, 60)]
+        assert read("\n".join(["note,start_lon,start_lat,end_lon,end_lat,last", *rows])).kept == 60
+
+
+def zipped(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, contents in files.items():
+            archive.writestr(name, contents)
+    return buffer.getvalue()
+
+
+def test_zips_as_they_are_published_and_lists_of_files(tmp_path):
+    early, late = (HEADER + "\n" + "".join(rows) for rows in np.split(ROWS.splitlines(True), [3]))
+    clutter = {"2015/": "", "__MACOSX/2015/._a.csv": b"\0\5\x16\7", "README.txt": "Our data", ".DS_Store": ""}
+    files = clutter | {"2015/a.csv": early, "2015/b.zip": zipped({"b.CSV": late.replace(",", ";")})}
+    (tmp_path / "year.zip").write_bytes(
+        zipped(files | {"stations.csv": "id,name,latitude,longitude\n1,a,2,3"})
+    )
+    with pytest.warns(UserWarning, match="left out .*stations.csv"):
+        assert_is_clean_result(read_trips(tmp_path / "year.zip", 2, BOUNDS))
+    (tmp_path / "a.csv").write_text(early)
+    (tmp_path / "b.zip").write_bytes(zipped({"b.txt": late}))
+    assert_is_clean_result(read_trips([tmp_path / "a.csv", str(tmp_path / "b.zip")], 2, BOUNDS))
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "message"),
+    [
+        ("a.zip", zipped({"a.csv": CLEAN})[:-30], "cut short"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-30], "cut short"),
+        ("a.csv.bz2", CLEAN.encode(), "damaged"),
+        ("a.csv.xz", CLEAN.encode(), "damaged"),
+        ("a.zip", zipped({}), "empty"),
+        ("a.parquet", b"PAR1 and no more", "Parquet"),
+        ("a.xlsx", zipped({"xl/workbook.xml": ""}), "save it as CSV"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_cannot_be_opened_is_named(tmp_path, name, contents, message):
+    (tmp_path / name).write_bytes(contents)
+    with pytest.raises(ValueError, match=f"{name}: .*{message}"):
+        read_trips(tmp_path / name)
+
+
+def test_zones_in_place_of_coordinates(read, tmp_path):
+    text = "pickup_time,PULocationID,DOLocationID\n1:00,1,2\n2:00,1.0,2\n13:00,2,3\n4:00,,2\n5:00,264,1\n"
+    places = {1: (10.5, 50.5), 2: (11.5, 50.5), 3: (11.5, 51.5)}
+    table = pd.DataFrame(
+        [(k, "name", y, x) for k, (x, y) in places.items()], columns=["LocationID", "zone", "lat", "lon"]
+    )
+    table.to_csv(tmp_path / "zones.csv", index=False, sep=";")
+    for zones in (places, table, table.set_index("LocationID"), tmp_path / "zones.csv"):
+        trips = read(text, zones=zones, periods=2)
+        assert trips.pickups.tolist() == [[1, 0, 0, 0], [0, 1, 0, 0]]
+        assert trips.destinations[0, 0, 1] == trips.destinations[1, 1, 3] == 1
+        assert (trips.kept, trips.dropped["blank"], trips.dropped["unknown_zone"]) == (3, 1, 1)
+    with pytest.raises(ValueError, match="needs each one's number, longitude and latitude"):
+        read(text, zones=table[["LocationID", "zone"]])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_default_bounds_keep_an_airport_and_drop_strays(read, seed):
+    random = np.random.default_rng(seed)
+    centre, airport = np.array([-73.98, 40.75]), random.choice([-1, 1], 2) * random.uniform(0.1, 0.6, 2)
+    points = centre + random.uniform(-0.02, 0.02, (3000, 2, 2))
+    points[:30, 1] += airport
+    points[30:32, 0] -= 2 * airport
+    points[32:34] = points[32:34, :, ::-1]
+    text = pd.DataFrame(points.reshape(-1, 4)).to_csv(index=False, header=False)
+    assert read(text, columns=range(4), bounds=None).kept == 2996
+
+
+def test_a_real_share_of_dropped_rows_is_said(read):
+    with pytest.warns(UserWarning, match="42.9% of 7 trips were dropped: 1 blank, 1 zero, 1 out of bounds"):
+        read(CLEAN)
