@@ -95,9 +95,15 @@ def count(*, default: Any = MISSING, low: int = 1, kw_only: bool = False) -> Any
 
     def clean(value: Any) -> int | None:
         whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-        return int(value) if whole and value >= low else None
+        return int(value) if whole and low <= value < 2**31 else None
 
-    return _field(default, "static", f"an integer >= {low} (static, so it cannot be vmapped)", clean, kw_only)
+    return _field(
+        default,
+        "static",
+        f"an integer >= {low} and below 2^31 (static, so it cannot be vmapped)",
+        clean,
+        kw_only,
+    )
 
 
 def choice(*options: Any, default: Any = MISSING) -> Any:

@@ -120,7 +120,7 @@ class _Writer(pickle.Pickler):
             return operator.getitem, ([value.__wrapped__], 0)  # type: ignore[attr-defined]
         if not isinstance(value, FunctionType):
             return NotImplemented
-        live, (global_names, all_names) = value.__globals__, _names(value.__code__)
+        live, (global_names, all_names) = value.__globals__, names_in(value.__code__)
         self.shared[id(live)] = live
         read = {name: live[name] for name in global_names if name in live}
         cells: list = []
@@ -164,10 +164,10 @@ def _is_copied(value: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _names(code: CodeType) -> tuple[list[str], list[str]]:
+def names_in(code: CodeType) -> tuple[list[str], list[str]]:
     """The globals that `code` or the functions inside it read, and all their names, attributes included."""
     global_names = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
-    inner = [_names(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
+    inner = [names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
     return (
         sorted(global_names.union(*(names for names, _ in inner))),
         sorted(set(code.co_names).union(*(names for _, names in inner))),

@@ -1,6 +1,7 @@
 """The `mfjax` command. Each subcommand imports what it needs, so that `--help` answers at once."""
 
 import dataclasses
+import io
 import signal
 import sys
 import warnings
@@ -57,16 +58,26 @@ Command: Any = (
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. A user's mistake ends it with one line and status 1."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A legacy code page has no Greek.
+            stream.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"mfjax: warning: {message}", file=sys.stderr)  # type: ignore[assignment]
+            warnings.showwarning = _show_warning
             _run((sys.argv[1:] if arguments is None else arguments) or ["--help"])
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        sys.exit(128 + signal.SIGPIPE)
+        sys.exit(141)  # As after SIGPIPE, which Windows lacks.
     except (ValueError, OSError, MemoryError) as error:
         sys.exit(f"mfjax: error: {' '.join(str(error).split())}")
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    from mfjax.cli.cache import mends
+
+    if not mends(str(message)):
+        print(f"mfjax: warning: {message}", file=sys.stderr)
 
 
 def _run(arguments: list[str]) -> None:

@@ -21,7 +21,6 @@ from mfjax.runs import sweep
 from mfjax.runs.hosts import is_leader
 from mfjax.runs.settings import with_changes
 from mfjax.solvers.base import Solver
-from mfjax.solvers.safe import SafeUCRL
 
 
 @dataclasses.dataclass
@@ -44,7 +43,7 @@ def train(solver: str, game: str, arguments: list[str], several: bool) -> None:
     flags = parse(
         _all_flags(SOLVERS[solver], GAMES[game], several), arguments, prog, _summary(SOLVERS[solver])
     )
-    flags.machine.set_up(spare_thread=SOLVERS[solver] is SafeUCRL)
+    flags.machine.set_up()
     config, grid = _experiment(SOLVERS[solver], GAMES[game], flags)
     if grid and not several:
         raise ValueError("several values of a flag need `mfjax sweep` in place of `mfjax train`")

@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from mfjax.config import Config, array, count, is_traced, real, rule, static
 from mfjax.control.grid import Grid
 from mfjax.indexing import Limits, strictly
+from mfjax.memory import require_memory
 
 EMPTY = 1e-12
 """A rule reads every cell as holding at least this much, so that √μ and log μ have finite slopes."""
@@ -113,6 +114,8 @@ class Environment(Config, abc.ABC):
         )
 
     def validate(self) -> None:
+        size = f"{type(self).__name__} with {self.grid.cells:,} cells and horizon {self.horizon:,}"
+        require_memory(3 * self.horizon * self.grid.cells * jnp.result_type(float).itemsize, size)
         if self.initial is None or is_traced(self.initial):
             return
         cells, total = self.grid.cells, self.initial.sum()

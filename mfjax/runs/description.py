@@ -47,9 +47,8 @@ def describe(value: Any, arrays: Arrays) -> Any:
     if isinstance(value, Stored):
         return {"stored": value.name}
     if names := field_names(type(value)):
-        own = type(value) in _classes()
         fields = {name: getattr(value, name) for name in names}
-        return {"class": ("" if own else _USER) + type(value).__name__, **each(fields)}
+        return {"class": class_name(type(value)), **each(fields)}
     if isinstance(value, tuple | list):
         return [describe(item, arrays) for item in value]
     if isinstance(value, Mapping):
@@ -61,6 +60,10 @@ def describe(value: Any, arrays: Arrays) -> Any:
         return {"function": min(listed, default=_USER + getattr(value, "__name__", type(value).__name__))}
     leaves = {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(value) if path}
     return {"class": _USER + type(value).__name__, **each(leaves)}
+
+
+def class_name(cls: type) -> str:
+    return ("" if cls in our_classes() else _USER) + cls.__name__
 
 
 def is_key(array: Any) -> bool:
@@ -82,7 +85,7 @@ def rebuild(description: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         case list():
             return tuple(rebuild(item, arrays) for item in description)
         case {"class": name, **fields}:
-            for cls in _classes():
+            for cls in our_classes():
                 if cls.__name__ == name and set(fields) <= set(field_names(cls)):
                     return cls(**rebuild({"dict": fields}, arrays))
             raise ValueError(f"the class {name!r} is not part of this version of mfjax")
@@ -106,22 +109,6 @@ def salvage(description: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     except (ValueError, TypeError):
         parts = _parts(description).items()
         return {name: salvage(part, arrays) for name, part in parts if '"stored"' in json.dumps(part)}
-
-
-def with_defaults(description: Any) -> Any:
-    """`description` with the default of each field that our classes have gained since it was written."""
-    if isinstance(description, list):
-        return [with_defaults(item) for item in description]
-    if not isinstance(description, dict):
-        return description
-    gained = {
-        field.name: describe(field.default, {})
-        for cls in _classes()
-        if cls.__name__ == description.get("class") and dataclasses.is_dataclass(cls)
-        for field in dataclasses.fields(cls)
-        if field.name in set(field_names(cls)) - set(description) and field.default is not dataclasses.MISSING
-    }
-    return {name: with_defaults(part) for name, part in description.items()} | gained
 
 
 def label(description: Any) -> str:
@@ -185,7 +172,7 @@ def field_names(cls: type) -> list[str]:
 
 
 @functools.cache
-def _classes() -> list[type]:
+def our_classes() -> list[type]:
     """The records of the layers below this one. They are found by name, so they may move between files."""
     import mfjax.catalog
     import mfjax.trips  # noqa: F401
@@ -207,7 +194,7 @@ def _classes() -> list[type]:
 def _functions() -> dict[str, Any]:
     """Activations, optimisers, and the functions that are defaults of our own fields."""
     fields = [
-        field for cls in _classes() if dataclasses.is_dataclass(cls) for field in dataclasses.fields(cls)
+        field for cls in our_classes() if dataclasses.is_dataclass(cls) for field in dataclasses.fields(cls)
     ]
     defaults = [field.default for field in fields if inspect.isfunction(field.default)]
     optimisers = [

@@ -17,21 +17,13 @@ _USABLE = 0.8
 _CORE_CACHE = 2**19
 """A CPU gains from vmap while the runs fit in a core's cache, and loses beyond that. Half of a
 typical cache, since a footprint is a lower bound."""
-_THREADS = "PJRT_NPROC"
-"""The variable that sizes XLA's pool of CPU threads."""
 
 
-def use_all_cores(spare_thread: bool = False) -> None:
-    """Make each CPU core a device, so that sweeps spread over them. Call it before any computation.
-
-    A solver that factorises matrices needs the `spare_thread` to use every core: see `_devices_for`. It
-    slows other solvers by about a quarter.
-    """
+def use_all_cores() -> None:
+    """Make each CPU core a device, so that sweeps spread over them. Call it before any computation."""
     chosen_by_flag = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if jax.config.values["jax_num_cpu_devices"] < 0 and not chosen_by_flag:
         jax.config.update("jax_num_cpu_devices", _cores())
-    if spare_thread and _cores() > 1:
-        os.environ.setdefault(_THREADS, str(_cores() + 1))
 
 
 def fitted(build: Callable[[Sequence, int], Batch], program: Program, runs: int, widest: int | None) -> Batch:
@@ -39,7 +31,7 @@ def fitted(build: Callable[[Sequence, int], Batch], program: Program, runs: int,
 
     It goes by the memory in all, not by what is free now, as a rerun must split alike to get the same bits.
     """
-    devices, processes = _devices_for(program), jax.process_count()
+    devices, processes = jax.devices(), jax.process_count()
     room = int(-largest(-device_bytes())[0])
     # The compiler's buffers come to a few footprints, and the loop below corrects a wrong guess.
     widest = widest or max(1, (_CORE_CACHE if on_cpu() else room // 4) // max(program.footprint, 1))
@@ -58,15 +50,6 @@ def fitted(build: Callable[[Sequence, int], Batch], program: Program, runs: int,
             require_memory(needed, "one run")
             return batch
         most = max(1, min(batch.size - 1, int(batch.size * _USABLE * room / needed)))
-
-
-def _devices_for(program: Program) -> list:
-    if not on_cpu() or not program.factorises:
-        return jax.devices()
-    # A batched LAPACK call blocks a thread of XLA's pool until other threads of it have done the work.
-    # With as many devices as threads, all can be blocked for ever.
-    each = max(1, int(-largest(-int(os.environ.get(_THREADS, _cores())))[0]) - 1)
-    return [device for process in range(jax.process_count()) for device in jax.local_devices(process)[:each]]
 
 
 def _cores() -> int:

@@ -11,9 +11,10 @@ import numpy as np
 from mfjax.runs.checkpoints import Checkpoints
 from mfjax.runs.description import Arrays, label, rebuild, salvage
 from mfjax.runs.experiment import Experiment
+from mfjax.runs.releases import completed, with_gained_state
 from mfjax.runs.results import Part, Runs
 from mfjax.runs.settings import Axis, combinations, configs_of
-from mfjax.runs.store import INPUTS, Store
+from mfjax.runs.store import CONFIG, INPUTS, Store
 
 RESULTS, METRICS, CHECKPOINTS = "results.npz", "metrics.csv", "checkpoints"
 
@@ -25,7 +26,7 @@ def load(directory: str | os.PathLike) -> Runs:
     if not (path / RESULTS).exists():
         raise FileNotFoundError(f"{path} holds no results yet: its sweep has not reached a checkpoint")
     arrays, inputs = store.read_arrays(RESULTS), store.read_arrays(INPUTS)
-    index, experiment = json.loads(arrays["index"].item()), manifest["experiment"]
+    experiment = completed(manifest["experiment"], manifest["versions"]["mfjax"])
 
     def axes(read: Callable[[Any], Any]) -> list[Axis]:
         grid = experiment["grid"].items()
@@ -46,9 +47,20 @@ def load(directory: str | os.PathLike) -> Runs:
             advice = "call `sweep` on it as before to get the results with their configs"
             raise ValueError(f"the config of {path} cannot be rebuilt, as {error}: {advice}") from error
 
+    return runs_from(arrays, combinations(axes(value_or_label)), experiment["seeds"], build_configs)
+
+
+def is_finished(arrays: Arrays) -> bool:
+    """Whether these are the contents of `RESULTS`, with every run at its end."""
+    return "index" in arrays and json.loads(arrays["index"].item())["finished"]
+
+
+def runs_from(arrays: Arrays, settings: list[dict], seeds: list[int], build_configs: Callable) -> Runs:
+    """From the contents of `RESULTS`."""
+    index = json.loads(arrays["index"].item())
     return Runs(
-        settings=combinations(axes(value_or_label)),
-        seeds=experiment["seeds"],
+        settings=settings,
+        seeds=seeds,
         objective=index["objective"],
         maximise=index["maximise"],
         unit=index["unit"],
@@ -69,7 +81,14 @@ class Directory(Store):
         self._checkpoints = Checkpoints(self.path / CHECKPOINTS)
         self._complete = False
 
-    def restore(self) -> Arrays | None:
+    def beginning(self) -> tuple[Any, str]:
+        """The description of the config that began this directory, and the version of mfjax that did."""
+        if not (self.path / CONFIG).exists():
+            return None, ""
+        manifest = self.manifest()
+        return manifest["experiment"]["config"], manifest["versions"]["mfjax"]
+
+    def restore(self) -> Arrays:
         """The furthest progress on disk. Without a checkpoint, the results still hold the finished runs."""
         results = None
         if (self.path / RESULTS).exists():
@@ -77,16 +96,17 @@ class Directory(Store):
                 results = self.read_arrays(RESULTS)
             except ValueError as error:
                 warnings.warn(str(error), stacklevel=2)
-        if results and json.loads(results["index"].item())["finished"] and (self.path / METRICS).exists():
+        if results and is_finished(results) and (self.path / METRICS).exists():
             self._complete = True
             return results
-        return self._checkpoints.newest() or results
+        return with_gained_state(self._checkpoints.newest() or results or {})
 
     def save(self, experiment: Experiment) -> None:
         """A checkpoint, and then the files for readers. A directory found complete is left alone."""
         if self._complete:
             return
         runs, outcomes, results = experiment.runs(), experiment.described_outcomes(), experiment.results
+        self.require_lock()
         self._checkpoints.save(results | experiment.states())
         self.write(METRICS, lambda file: _write_csv(runs.columns(), file))
         parts = [

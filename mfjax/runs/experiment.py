@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,14 +11,15 @@ import numpy as np
 
 from mfjax.games import Simulator
 from mfjax.meanfield.check import check
-from mfjax.memory import host_bytes, require_memory
+from mfjax.memory import require_host_memory, require_memory
 from mfjax.runs.batch import Batch
-from mfjax.runs.description import Arrays, Stored, describe, holds_user_code
+from mfjax.runs.description import Arrays, Stored, describe
 from mfjax.runs.devices import fitted
 from mfjax.runs.named import matching, prefixed, under
 from mfjax.runs.program import Program, Shapes, size_of
 from mfjax.runs.results import Part, Runs, tidy
-from mfjax.runs.settings import axes_of, combinations, configs_of, seed_list
+from mfjax.runs.settings import axes_of, combinations, configs_of, require_at_most, seed_list
+from mfjax.runs.store import Identity
 from mfjax.solvers.base import Solver
 
 
@@ -75,6 +77,7 @@ class Experiment:
         if not isinstance(config, Solver):
             raise TypeError(f"sweep needs a solver's config, such as OMD(game), got {type(config).__name__}")
         self.config, self.seeds, self.axes = config, seed_list(seeds), axes_of(config, grid)
+        require_at_most("runs", len(self.seeds) * math.prod(len(axis.values) for axis in self.axes))
         self.settings, self.configs = combinations(self.axes), configs_of(config, self.axes)
         games = [getattr(each, "game", None) for each in self.configs]
         for game in {id(game): game for game in games if isinstance(game, Simulator)}.values():
@@ -89,10 +92,7 @@ class Experiment:
         for group in self.groups:
             require_memory(group.program.footprint, "one run")
         kept = sum(size_of(group.program.outcome) * group.members.size for group in self.groups)
-        if kept > (room := host_bytes()):
-            raise ValueError(
-                f"the results of all runs need {kept / 2**30:,.1f} GiB; the host has {room / 2**30:.1f} GiB"
-            )
+        require_host_memory(kept, "keeping the results of all runs")
 
         self.results = {"steps": np.zeros((len(self.configs), len(self.seeds)), int)}
         for number, group in enumerate(self.groups):
@@ -104,8 +104,7 @@ class Experiment:
         ]
         """The unfinished runs, in the order of their turns."""
 
-    def identity(self) -> tuple[dict[str, Any], Arrays, list[str]]:
-        """What tells this experiment from others: a description, its arrays, and digests of users' code."""
+    def identity(self) -> Identity:
         inputs: Arrays = {}
         description = {
             "config": describe(self.config, inputs),
@@ -115,8 +114,10 @@ class Experiment:
             },
             "seeds": self.seeds,
         }
-        code = [group.program.fingerprint() for group in self.groups] if holds_user_code(description) else []
-        return description, inputs, code
+        described = [self.config, *(axis.values for axis in self.axes)]
+        return Identity(
+            description, inputs, described, lambda: [group.program.fingerprint() for group in self.groups]
+        )
 
     @property
     def work(self) -> tuple[int, int]:

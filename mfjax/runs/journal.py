@@ -3,10 +3,9 @@
 import contextlib
 import hashlib
 from collections.abc import Iterator
-from typing import Any
 
 from mfjax.runs.description import Arrays
-from mfjax.runs.store import Store
+from mfjax.runs.store import Identity, Store
 
 STATE, EPISODES = "state.npz", "episodes"
 
@@ -21,11 +20,11 @@ class Journal(Store):
     remedy = f"restore it from a copy. Without {STATE}, a learner rebuilds its state from {EPISODES}/"
 
     @contextlib.contextmanager
-    def claimed(self, description: dict[str, Any], inputs: Arrays, code: list[str]) -> Iterator[None]:
-        with super().claimed(description, inputs, code):
+    def claimed(self, identity: Identity) -> Iterator[bool]:
+        with super().claimed(identity) as proven:
             (self.path / EPISODES).mkdir(exist_ok=True)
             self._seen = self._mark()
-            yield
+            yield proven
 
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:

@@ -15,11 +15,12 @@ from jax.typing import ArrayLike
 
 from mfjax.compiling import TunedJit
 from mfjax.config import is_traced
-from mfjax.runs.description import Arrays, describe, field_names, holds_user_code, is_key, plain
+from mfjax.runs.description import Arrays, describe, field_names, is_key, plain
 from mfjax.runs.journal import Journal
 from mfjax.runs.named import by_name, matching, under
 from mfjax.runs.observations import checked_observation, checked_shares, checked_step, evident_fleet
 from mfjax.runs.program import fingerprint
+from mfjax.runs.store import Identity
 from mfjax.solvers.base import Result
 from mfjax.solvers.safe import SafeUCRL
 from mfjax.solvers.safe.model import Observation
@@ -83,8 +84,7 @@ class SafeLearner:
         if self._journal:
             inputs: Arrays = {}
             description = {"config": describe(config, inputs), "seed": int(seed)}
-            code = [self._fingerprint()] if holds_user_code(description) else []
-            with self._journal.claimed(description, inputs, code):
+            with self._journal.claimed(Identity(description, inputs, config, lambda: [self._fingerprint()])):
                 self._resume(self._journal)
 
     @property

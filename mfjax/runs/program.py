@@ -55,13 +55,6 @@ class Program:
             (size_of(aval) for aval in values if hasattr(aval, "dtype")), default=0
         )
 
-    @property
-    def factorises(self) -> bool:
-        """Whether it calls for the linear algebra that a CPU leaves to LAPACK."""
-        routines = {value for value in vars(jax.lax.linalg).values() if isinstance(value, core.Primitive)}
-        pieces = self.begin, self.step, self.finish
-        return any(eqn.primitive in routines for piece in pieces for eqn in _equations(piece))
-
     def fingerprint(self) -> str:
         return fingerprint(self.begin, self.step, self.finish)
 

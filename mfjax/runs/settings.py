@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 import itertools
+import math
 import numbers
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +13,9 @@ import numpy as np
 
 from mfjax.config import Config, require_known
 from mfjax.runs.description import field_names
+
+_MOST = {"settings": 100_000, "runs": 1_000_000}
+"""Each setting is built and checked in Python, and each run is listed."""
 
 
 class Axis(NamedTuple):
@@ -23,8 +28,18 @@ class Axis(NamedTuple):
     values: Sequence
 
 
+def require_at_most(kind: str, number: int) -> None:
+    if number > _MOST[kind]:
+        raise ValueError(
+            f"a sweep takes at most {_MOST[kind]:,} {kind}, got {number:,}; split it into several"
+        )
+
+
 def seed_list(seeds: int | Iterable[int]) -> list[int]:
     """0..seeds − 1, or the seeds given."""
+    require_at_most(
+        "runs", int(seeds) if isinstance(seeds, numbers.Integral) else operator.length_hint(seeds)
+    )
     values = np.arange(int(seeds)) if isinstance(seeds, numbers.Integral) else np.array(seeds, object)
     listed = values.tolist() if values.ndim == 1 else []
     valid = all(isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**32 for seed in listed)
@@ -38,6 +53,7 @@ def axes_of(config: Any, grid: Mapping[str, Iterable]) -> list[Axis]:
     if not isinstance(grid, Mapping):
         raise ValueError(f"grid must map names to lists of values, as in {{'tau': [5, 10]}}, got {grid!r}")
     axes = [Axis(name, _resolve(config, name), _listed(name, values)) for name, values in grid.items()]
+    require_at_most("settings", math.prod(len(axis.values) for axis in axes))
     for first, second in itertools.combinations(axes, 2):
         if first.field == second.field:
             raise ValueError(f"grid names {first.field} twice, as {first.name!r} and {second.name!r}")
@@ -95,6 +111,7 @@ def _resolve(config: Any, name: str) -> str:
 
 
 def _listed(name: str, values: Iterable) -> list:
+    require_at_most("settings", operator.length_hint(values))
     several = (
         isinstance(values, Iterable) and not isinstance(values, str) and getattr(values, "shape", None) != ()
     )

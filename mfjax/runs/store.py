@@ -5,22 +5,37 @@ import importlib.metadata
 import json
 import os
 import platform
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar
+from typing import Any, BinaryIO, ClassVar, NamedTuple
 
-import filelock
 import jax
 import numpy as np
 
-from mfjax.runs.description import Arrays, differences, with_defaults
+from mfjax.runs.description import Arrays, differences, holds_user_code
+from mfjax.runs.locking import exclusive
+from mfjax.runs.releases import completed
+from mfjax.runs.sources import code_in, source_digest
 
 CONFIG, INPUTS = "config.json", "inputs.npz"
 _PACKAGES = ("mfjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 _UNREADABLE = (zipfile.BadZipFile, EOFError, KeyError, ValueError, NotImplementedError)
 _OPENERS = {"sweep": "`load` or `sweep`", "learner": "`SafeLearner(config, seed, directory)`"}
+
+
+class Identity(NamedTuple):
+    """What tells one experiment from another."""
+
+    description: dict[str, Any]
+    inputs: Arrays
+    """The description's large arrays."""
+    described: Any
+    """The configs and values themselves."""
+    fingerprints: Callable[[], list[str]]
+    """Digests of the programs that the user's code traces to."""
 
 
 class Store:
@@ -34,20 +49,27 @@ class Store:
     """What to do about a damaged file."""
 
     def __init__(self, directory: str | os.PathLike) -> None:
+        # A `Path` has only one of the two slashes.
+        if re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+:[/\\]", os.fspath(directory)):
+            raise ValueError(
+                f"the directory {os.fspath(directory)} is a URL, but must be a folder, as it needs locks and "
+                "renames: use a mounted disk, and copy the directory from there"
+            )
         self.path = Path(directory).expanduser().resolve()
+        self._lost = False
+
+    def locked(self) -> contextlib.AbstractContextManager[None]:
+        self._lost = False
+        return exclusive(self.path, lambda _: setattr(self, "_lost", True))
+
+    def require_lock(self) -> None:
+        if self._lost:
+            raise OSError(f"another process took over {self.path} while this one was suspended")
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise ValueError(f"{self.path} is in use by another sweep or learner") from None
-        with lock:
-            yield
-
-    @contextlib.contextmanager
-    def claimed(self, description: dict[str, Any], inputs: Arrays, code: list[str]) -> Iterator[None]:
-        """Lock the directory for the experiment with this description, arrays and digests, or refuse."""
+    def claimed(self, identity: Identity) -> Iterator[bool]:
+        """Lock the directory for this experiment, or refuse. Gives whether it traces to the same program."""
+        has_code, proven = holds_user_code(identity.description), True
         numerics = {
             "precision": jax.dtypes.canonicalize_dtype(float).name,
             "generator": jax.config.values["jax_default_prng_impl"],
@@ -55,22 +77,24 @@ class Store:
         manifest = {
             "format_version": self.format_version,
             "kind": self.kind,
-            "experiment": description | numerics,
-            "code": code,
+            "experiment": identity.description | numerics,
+            "code": identity.fingerprints() if has_code else [],
+            "source": source_digest(identity.described) if has_code else "",
+            "backend": jax.default_backend(),
             "versions": {name: importlib.metadata.version(name) for name in _PACKAGES},
             "python": platform.python_version(),
         }
         self.path.mkdir(parents=True, exist_ok=True)
         with self.locked():
             if (self.path / CONFIG).exists():
-                self._require_same(self.manifest(), manifest)
+                proven = self._require_same(self.manifest(), manifest, identity.described)
             elif taken := [name for name in (INPUTS, *self.contents) if (self.path / name).exists()]:
                 raise ValueError(f"{self.path} holds {taken[0]} but no {CONFIG}; choose another directory")
             else:
                 text = json.dumps(manifest, indent=2, ensure_ascii=False)
                 self.write(CONFIG, lambda file: file.write(f"{text}\n".encode()))
-            self.write_arrays(INPUTS, inputs)
-            yield
+            self.write_arrays(INPUTS, identity.inputs)
+            yield proven
 
     def manifest(self) -> dict[str, Any]:
         path = self.path / CONFIG
@@ -80,7 +104,7 @@ class Store:
             manifest = json.loads(path.read_bytes())
             version, kind = manifest["format_version"], manifest.get("kind", "sweep")
             if (kind, version) == (self.kind, self.format_version):
-                return {name: manifest[name] for name in ("experiment", "code", "versions")}
+                return manifest | {name: manifest[name] for name in ("experiment", "code", "versions")}
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is damaged, or was not written by mfjax: {error!r}") from error
         if kind != self.kind:
@@ -103,6 +127,7 @@ class Store:
 
     def write(self, name: str, write: Callable[[BinaryIO], Any]) -> None:
         """A reader, or a crash, finds the old file or the new one, never a part."""
+        self.require_lock()
         path = self.path / name
         draft = path.with_name(f".{path.name}.tmp")
         try:
@@ -118,13 +143,16 @@ class Store:
         _sync(path.parent)
 
     def _differences(self, saved: dict[str, Any], given: dict[str, Any]) -> list[str]:
-        return list(differences(with_defaults(saved), given))
+        return list(differences(saved, given))
 
-    def _require_same(self, saved: dict[str, Any], given: dict[str, Any]) -> None:
-        found = self._differences(saved["experiment"], given["experiment"])
+    def _require_same(self, saved: dict[str, Any], given: dict[str, Any], described: Any) -> bool:
+        classes = [code for code in code_in(described) if isinstance(code, type)]
+        begun = completed(saved["experiment"], saved["versions"]["mfjax"], classes)
+        found, proven = self._differences(begun, given["experiment"]), saved["code"] == given["code"]
         updates = "; ".join(differences(saved["versions"], given["versions"]))
-        # Other versions may trace the same functions differently.
-        if not found and not updates and saved["code"] != given["code"]:
+        # Other versions and devices trace the same functions differently, so there the source decides.
+        moved = any(saved.get(name) != given[name] for name in ("versions", "python", "backend"))
+        if not (found or proven or (moved and saved.get("source") in (None, given["source"]))):
             found = ["your functions or classes in the config, or the values that they read, have changed"]
         if found:
             age = f"It was begun with other packages, whose defaults may differ ({updates}). "
@@ -134,6 +162,9 @@ class Store:
             )
         if updates:
             warnings.warn(f"{self.path} was begun with other packages: {updates}", stacklevel=2)
+        if not proven and "source" not in saved:
+            warnings.warn(f"{self.path} has no record of your code's text to compare it with", stacklevel=2)
+        return proven
 
 
 def _sync(folder: Path) -> None:

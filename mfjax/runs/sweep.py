@@ -14,11 +14,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from tqdm import tqdm
 
+from mfjax.games import Game
+from mfjax.meanfield.measures import exploitability, value
 from mfjax.runs.batch import Batch
-from mfjax.runs.directory import Directory
+from mfjax.runs.directory import Directory, is_finished, runs_from
 from mfjax.runs.experiment import Cohort, Experiment
 from mfjax.runs.hosts import by_leader, is_leader
 from mfjax.runs.monitor import Pace, progress_bar
+from mfjax.runs.releases import as_begun
 from mfjax.runs.results import Runs
 from mfjax.solvers.base import Solver
 
@@ -53,12 +56,15 @@ def sweep(
         isinstance(runs_per_device, numbers.Integral) and runs_per_device > 0
     ):
         raise ValueError(f"runs_per_device must be an integer >= 1, got {runs_per_device!r}")
-    pace, experiment = Pace(checkpoint_every), Experiment(config, seeds, {} if grid is None else grid)
-    store = None if directory is None else Directory(directory)
+    pace, store = Pace(checkpoint_every), None if directory is None else Directory(directory)
+    if store:
+        config = as_begun(config, *by_leader(store.beginning))
+    experiment = Experiment(config, seeds, {} if grid is None else grid)
     with pace.signals_deferred(), contextlib.ExitStack() as held:
         if store:
-            by_leader(lambda: held.enter_context(store.claimed(*experiment.identity())))
-            _resume(experiment, store)
+            proven = by_leader(lambda: held.enter_context(store.claimed(experiment.identity())))
+            if finished := _resume(experiment, store, proven):
+                return finished
         with progress_bar(*experiment.work, progress) as bar:
             _Driver(experiment, store, pace, bar, callback, runs_per_device).run()
     runs = experiment.runs()
@@ -69,15 +75,41 @@ def sweep(
     return runs
 
 
-def _resume(experiment: Experiment, store: Directory) -> None:
-    if saved := by_leader(store.restore):
-        try:
-            experiment.restore(saved)
-        except ValueError as error:
+def _resume(experiment: Experiment, store: Directory, proven: bool) -> Runs | None:
+    """Take up the saved progress. Finished results of another version's shape are returned as they are."""
+    if not (saved := by_leader(store.restore)):
+        return None
+    foreign = None
+    try:
+        experiment.restore(saved)
+    except ValueError as error:
+        if not is_finished(saved):
             raise ValueError(
                 f"{store.path} cannot be continued, as {error}. It is left as it was, and `load` reads it: "
                 "finish it with the version in its config.json, or choose another directory"
             ) from error
+        foreign = runs_from(saved, experiment.settings, experiment.seeds, experiment.configs.copy)
+    if not proven:
+        _require_same_games(foreign or experiment.runs(), store)
+    return foreign
+
+
+def _require_same_games(runs: Runs, store: Directory) -> None:
+    """Where code could not be compared, the saved policies must still score what they did."""
+    for setting, config in enumerate(runs.configs):
+        game, steps = getattr(config, "game", None), runs.steps[setting, 0]
+        if not (isinstance(game, Game) and steps and "exploitability" in runs.metrics):
+            continue
+        scores = runs.metrics["exploitability"][setting, 0, :steps]
+        if not np.isfinite(scores).all():
+            continue
+        policy = runs.policy[setting][0]
+        now, noise = float(exploitability(game, policy)), 1e-5 * np.abs(value(game, policy)).sum()
+        if not abs(now - scores[-1]) <= 1e-3 * abs(scores[-1]) + 1e-5 * scores[0] + noise:
+            raise ValueError(
+                f"{store.path} holds a different experiment: your game has changed, as a saved policy's "
+                f"exploitability is {scores[-1]:.6g} there and {now:.6g} here. Choose another directory"
+            )
 
 
 @dataclasses.dataclass

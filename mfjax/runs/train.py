@@ -1,5 +1,7 @@
 """One training run as one compiled program."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -8,7 +10,9 @@ from mfjax.compiling import TunedJit
 from mfjax.dependence import guard_derivative
 from mfjax.games import Game
 from mfjax.meanfield.derivatives import why_no_derivative
+from mfjax.runs.sharding import without_mesh
 from mfjax.solvers.base import Result, Solver
+from mfjax.solvers.exact.base import ExactSolver
 from mfjax.solvers.exact.search import Searcher
 
 
@@ -19,8 +23,14 @@ def train(config: Solver, key: Array) -> Result:
         raise TypeError(f"train needs a solver's config, such as OMD(game), got {type(config).__name__}")
     config = config.on_device()
     run = config if config.differentiable else jax.lax.stop_gradient(config)
-    state, metrics = jax.lax.scan(run.step, run.init(key), jnp.arange(run.num_steps))
-    return guard_derivative(run.result(state, metrics), config, _objection)
+    ignores_key = isinstance(config, ExactSolver) and config.is_built_in
+    result = without_mesh(_run, run, None if ignores_key else key)
+    return guard_derivative(result, config, _objection)
+
+
+def _run(config: Solver, key: Any) -> Result:
+    state, metrics = jax.lax.scan(config.step, config.init(key), jnp.arange(config.num_steps))
+    return config.result(state, metrics)
 
 
 def _objection(config: Solver, index: int) -> str | None:

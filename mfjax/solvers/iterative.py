@@ -10,6 +10,7 @@ from jax import Array
 
 from mfjax.config import count
 from mfjax.games import Game, Simulator
+from mfjax.memory import require_memory
 from mfjax.solvers.base import Metrics, Solver
 
 
@@ -33,6 +34,7 @@ class GameSolver[State](Solver[State]):
         )
         if isinstance(self.game, Game):
             self.game.require_memory()
+        require_memory(8 * self.num_steps, f"a row of metrics for each of {self.num_steps - 1:,} evaluations")
 
     @abc.abstractmethod
     def update(self, state: State, iteration: Array) -> State:

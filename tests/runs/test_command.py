@@ -1,13 +1,20 @@
+import contextlib
+import io
+import os
 import signal
+import sys
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import mfjax
+from mfjax import memory
 from mfjax.catalog import GAMES, SOLVERS
-from mfjax.cli import main, training
+from mfjax.cli import machine, main, training
+from mfjax.cli.cache import prune
 from mfjax.cli.machine import Machine
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -16,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("quick_compilation")
 @pytest.fixture
 def command(monkeypatch, capsys):
     """Runs the command in this process, without its global settings, and returns what it printed."""
-    monkeypatch.setattr(Machine, "set_up", lambda self, spare_thread: None)
+    monkeypatch.setattr(Machine, "set_up", lambda self: None)
     handler = signal.getsignal(signal.SIGTERM)
 
     def command(line, *more):
@@ -185,3 +192,63 @@ def test_sigterm_saves_and_stops_the_command(start, environment, tmp_path):
     assert (child.returncode, errors) == (143, f"mfjax: stopped; the same command resumes from {tmp_path}\n")
     assert not mfjax.load(tmp_path).finished.any()
     assert any(Path(environment["XDG_CACHE_HOME"], "mfjax").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train omd sis --iterations 10000000000", "iterations must be .* below 2"),
+        ("train omd sis --iterations 2000000000", "2,000,000,000 evaluations needs"),
+        ("train safeucrl swarm --game.horizon 1000000000", "horizon 1,000,000,000 needs"),
+        ("train omd sis --seeds 10000000", "at most 1,000,000 runs"),
+        ("train safeucrl vehicles --trips a.csv --trips.grid 100000", "100,000 cells needs"),
+    ],
+)
+def test_an_absurd_size_is_refused(command, monkeypatch, line, message):
+    monkeypatch.setattr(memory, "host_bytes", lambda: 6 * 2**30)
+    monkeypatch.setattr(memory, "device_bytes", lambda: 6 * 2**30)
+    with pytest.raises(SystemExit, match=message):
+        command(line)
+
+
+@pytest.mark.parametrize(
+    "grid",
+    [{"learning_rate": range(1, 10**12)}, dict.fromkeys(["learning_rate", "infection_cost"], range(1, 1001))],
+)
+def test_an_absurd_grid_is_refused(grid):
+    with pytest.raises(ValueError, match="at most 100,000 settings"):
+        mfjax.sweep(mfjax.OMD(mfjax.make("sis")), grid=grid)
+
+
+@pytest.mark.parametrize("line", ["list", "train dmomd sis --help"])
+def test_a_terminal_without_greek_letters(line, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    with contextlib.suppress(SystemExit):
+        main(line.split())
+    assert b"dmomd" in sys.stdout.buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("address", "variable", "bound"),
+    [
+        ("node0:9000", None, None),
+        ("127.0.0.1:9000", None, "127.0.0.1:9000"),
+        ("127.0.0.1:9000", "mine:1", "mine:1"),
+    ],
+)
+def test_where_the_coordinator_listens(address, variable, bound, monkeypatch):
+    calls = []
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **options: calls.append(options))
+    monkeypatch.setattr(os, "environ", {"JAX_COORDINATOR_BIND_ADDRESS": variable} if variable else {})
+    for name in ("use_cache", "use_all_cores"):
+        monkeypatch.setattr(machine, name, lambda: None)
+    Machine(coordinator=(address, 2, 0)).set_up()
+    assert calls[0]["coordinator_bind_address"] == bound
+
+
+def test_the_cache_keeps_what_was_used_last(tmp_path):
+    for age, name in enumerate(["new-cache", "middle-cache", "old-cache", "notes.txt"]):
+        (tmp_path / name).write_bytes(bytes(10))
+        os.utime(tmp_path / name, (1000 - age, 0))
+    prune(tmp_path, 25)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["middle-cache", "new-cache", "notes.txt"]

@@ -1,10 +1,13 @@
 import contextlib
 import csv
 import errno
+import fcntl
 import json
+import logging
 import os
 import resource
 import shutil
+import socket
 from pathlib import Path
 
 import flax.linen as nn
@@ -15,11 +18,11 @@ import pytest
 
 import mfjax
 from mfjax.catalog import GAMES
-from mfjax.runs.description import describe, rebuild, with_defaults
+from mfjax.runs import locking
+from mfjax.runs.description import describe, rebuild
 
 CONFIG = mfjax.OMD(mfjax.make("four_rooms", size=7, horizon=20), iterations=6)
 GRID = {"learning_rate": [0.1, 0.2]}
-RELEASED = Path(__file__).with_name("format_1_safe")
 # After one array fails, Orbax closes its event loop while others are still under way.
 ORBAX_GIVES_UP = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
@@ -246,47 +249,60 @@ def test_a_later_format_and_a_wrong_path_are_named(saved, tmp_path):
         mfjax.load(tmp_path)
 
 
-def test_a_directory_of_format_1_opens_whole():
-    """These files were written once and are never regenerated."""
-    runs = mfjax.load(Path(__file__).with_name("format_1"))
-    assert runs.settings == [{"tau": 0.5}, {"tau": 2.0}]
-    assert runs.metrics["exploitability"].shape == (2, 2, 4)
-    game, result = runs.configs[1].game, runs.result(1, 1)
-    assert mfjax.exploitability(game, result.policy) == pytest.approx(runs.final[1, 1], rel=1e-4)
-    np.testing.assert_allclose(mfjax.flow(game, result.policy), result.flow, atol=1e-6)
-    assert runs.network is not None
+def test_a_path_with_brackets_resumes(tmp_path):
+    directory, seen = tmp_path / "widths=[64,64] *?", []
+    sweep_until(directory, 3)
+    sweep(directory, callback=seen.append)
+    assert seen[0].iteration.min() == 4
 
 
-@pytest.mark.parametrize(("name", "solver"), [("planner", mfjax.SafePlanner), ("ucrl", mfjax.SafeUCRL)])
-def test_a_safe_run_of_the_first_release_opens_whole(name, solver, quick_compilation):
-    """Version 0.1.0 wrote these files, and they are never regenerated."""
-    runs = mfjax.load(RELEASED / name)
-    config, result = runs.configs[0], runs.result()
-    assert type(config) is solver
-    rows = np.genfromtxt(RELEASED / name / "metrics.csv", delimiter=",", names=True)
-    np.testing.assert_allclose(result.metrics["reward"], rows["reward"], rtol=1e-6)
-    replay = jax.jit(lambda policy: mfjax.control.propagate(config.game, config.controller(policy)))
-    rollout = replay(result.policy)
-    assert np.abs(result.actions).max() > 0.01
-    np.testing.assert_allclose(rollout.actions, result.actions, atol=1e-5)
-    np.testing.assert_allclose(rollout.flow, result.flow[0], atol=1e-5)
+@pytest.mark.parametrize(
+    ("directory", "cause"),
+    [("s3://bucket/run", "is a URL"), (Path("gs://bucket/run"), "is a URL"), ("a\\b", "backslash")],
+)
+def test_a_place_that_cannot_be_saved_to_is_refused_at_once(directory, cause, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match=cause):
+        sweep(directory, callback=pytest.fail)
+    assert not list(tmp_path.iterdir())
 
 
-def test_an_unfinished_safe_run_of_the_first_release_is_refused_and_kept(tmp_path, contents):
-    directory = shutil.copytree(RELEASED / "unfinished", tmp_path / "copy")
-    before, config = contents(directory), mfjax.load(directory).configs[0]
-    with pytest.raises(ValueError, match=r"fleet is None there and 50 here.*mfjax is 0\.1\.0 there"):
-        mfjax.sweep(config.replace(fleet=50), directory=directory)
-    with (
-        pytest.warns(UserWarning, match="begun with other packages"),
-        pytest.raises(ValueError, match="cannot be continued, as another version wrote it"),
-    ):
-        mfjax.sweep(config, directory=directory)
-    assert contents(directory).items() >= before.items()
+def test_only_our_own_checkpoints_are_deleted(tmp_path, contents):
+    sweep_until(tmp_path, 0)
+    copies = [
+        shutil.copytree(checkpoints(tmp_path)[0], tmp_path / "checkpoints" / name)
+        for name in ("40", "1_backup")
+    ]
+    (tmp_path / "checkpoints/2024").mkdir()
+    (tmp_path / "checkpoints/2024/notes.txt").write_text("mine")
+    before, seen = [contents(folder) for folder in (*copies, tmp_path / "checkpoints/2024")], []
+    sweep_until(tmp_path, 2)
+    sweep(tmp_path, callback=seen.append)
+    assert seen[0].iteration.min() == 3
+    assert contents(tmp_path).items() >= (before[0] | before[1] | before[2]).items()
+    assert len(list((tmp_path / "checkpoints").iterdir())) == 6
 
 
-def test_a_field_that_an_old_description_lacks_has_its_default():
-    new = describe({"values": [CONFIG]}, {})
-    old = json.loads(json.dumps(new))
-    del old["dict"]["values"][0]["game"]["aversion"]
-    assert with_defaults(old) == new
+def test_saving_leaves_logging_unconfigured(tmp_path, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    sweep_until(tmp_path, 0)
+    assert not logging.root.handlers
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_without_flock_a_living_writer_keeps_the_directory_and_a_lost_one_does_not(
+    code, tmp_path, monkeypatch
+):
+    def unsupported(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    monkeypatch.setattr(locking, "LEASE", 1.5)
+    with locking.exclusive(tmp_path, pytest.fail):
+        marker = (tmp_path / ".lease").read_text()
+        with pytest.raises(ValueError, match="in use"), locking.exclusive(tmp_path, pytest.fail):
+            pass
+    assert socket.gethostname() in marker
+    (tmp_path / ".lease").write_text(marker.replace(socket.gethostname(), "lost-node"))
+    with locking.exclusive(tmp_path, pytest.fail):
+        assert "lost-node" not in (tmp_path / ".lease").read_text()

@@ -4,6 +4,7 @@ import random
 import signal
 import socket
 import time
+from pathlib import Path
 
 import pytest
 
@@ -73,6 +74,70 @@ def test_a_checkpoint_resumes_on_other_layouts(worker, tmp_path, assert_same):
 
     finish(worker("deep", tmp_path / "whole", "--width", 3))
     assert_same(mfjax.load(mixed), mfjax.load(tmp_path / "whole"), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["exact", pytest.param("safe", marks=pytest.mark.slow)])
+def test_users_may_shard_train_themselves(kind, start):
+    """Two runs on each of two devices, which is when a batched factorisation could block XLA's threads."""
+    code = """if True:
+        import sys, jax, numpy as np, mfjax
+        from jax.sharding import NamedSharding, PartitionSpec
+        jax.config.update("jax_num_cpu_devices", 2)
+        mesh, spec = jax.make_mesh((2,), ("runs",)), PartitionSpec("runs")
+        keys, costs = jax.random.split(jax.random.key(0), 4), np.linspace(1, 2, 4, dtype="f")
+
+        def safe(key):
+            game = mfjax.make("swarm", cells=6, horizon=2)
+            return mfjax.train(mfjax.SafeUCRL(game, episodes=3, updates=1), key).flow
+
+        def exact(cost):
+            game = mfjax.make("sis", horizon=3, infection_cost=cost)
+            return mfjax.train(mfjax.OMD(game, 2), keys[0]).metrics["exploitability"][-1]
+
+        def agree(sharded, many, inputs):
+            found = jax.jit(sharded)(jax.device_put(inputs, NamedSharding(mesh, spec)))
+            assert len(found.sharding.device_set) == 2
+            np.testing.assert_allclose(found, many(inputs), rtol=1e-3, atol=1e-4)
+
+        many, inputs = (jax.vmap(safe), keys) if sys.argv[1] == "safe" else (jax.vmap(exact), costs)
+        agree(many, many, inputs)
+        agree(jax.shard_map(many, mesh=mesh, in_specs=spec, out_specs=spec), many, inputs)
+        with jax.set_mesh(mesh):
+            slope = jax.jit(jax.grad(exact))(jax.device_put(1.0, NamedSharding(mesh, PartitionSpec())))
+        np.testing.assert_allclose(slope, jax.jit(jax.grad(exact))(1.0), rtol=1e-4)
+    """
+    finish(start("-c", code, kind))
+
+
+def test_the_digest_of_source_is_the_same_in_another_process(start):
+    code = """if True:
+        import flax.linen as nn, mfjax, optax
+        from mfjax.runs.sources import source_digest
+        names = {"a", "b", "c"}
+        class Torso(nn.Module):
+            @nn.compact
+            def __call__(self, features):
+                return nn.Dense(len(names))(features)
+        class Mine(mfjax.games.SIS):
+            def terminal_reward(self, population, state, field):
+                return super().terminal_reward(population, state, field) + 1
+        print(source_digest(mfjax.DMOMD(Mine(), network=Torso(), optimizer=optax.adam(0.1))))
+    """
+    first, second = map(finish, [start("-c", code) for _ in range(2)])
+    assert first == second
+
+
+def test_a_damaged_entry_in_the_commands_cache_is_written_anew(start, environment):
+    def warnings():
+        child = start("-m", "mfjax", "train", "omd", "left_right", "--iterations", 1)
+        return child.communicate(timeout=PATIENCE)[1]
+
+    warnings()
+    entries = list(Path(environment["XDG_CACHE_HOME"], "mfjax").glob("*-cache"))
+    for path in entries:
+        path.write_bytes(b"cut")
+    assert "warning" not in warnings()
+    assert any(path.exists() and path.stat().st_size > 3 for path in entries)
 
 
 def test_importing_changes_no_jax_setting_and_loads_nothing_heavy(start):

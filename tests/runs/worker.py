@@ -48,9 +48,7 @@ def main():
 
         collectives = _jax.make_gloo_tcp_collectives
         _jax.make_gloo_tcp_collectives = lambda **options: collectives(**options, hostname="127.0.0.1")
-    Machine(coordinator=flags.process and (f"127.0.0.1:{flags.process[0]}", 2, flags.process[1])).set_up(
-        spare_thread=True
-    )
+    Machine(coordinator=flags.process and (f"127.0.0.1:{flags.process[0]}", 2, flags.process[1])).set_up()
     if flags.die_in_save:
         arguments = flags.directory / "checkpoints", flags.die_in_save
         threading.Thread(target=die_during_save, args=arguments, daemon=True).start()
