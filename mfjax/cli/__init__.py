@@ -69,7 +69,9 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         sys.exit(141)  # As after SIGPIPE, which Windows lacks.
-    except (ValueError, OSError, MemoryError) as error:
+    except (ValueError, OSError, MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "out of memory" not in str(error).lower():
+            raise
         sys.exit(f"mfjax: error: {' '.join(str(error).split())}")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from mfjax.runs.checkpoints import Checkpoints
 from mfjax.runs.description import Arrays, label, rebuild, salvage
 from mfjax.runs.experiment import Experiment
-from mfjax.runs.releases import completed, with_gained_state
+from mfjax.runs.releases import completed, release_of, with_gained_state
 from mfjax.runs.results import Part, Runs
 from mfjax.runs.settings import Axis, combinations, configs_of
 from mfjax.runs.store import CONFIG, INPUTS, Store
@@ -26,7 +26,7 @@ def load(directory: str | os.PathLike) -> Runs:
     if not (path / RESULTS).exists():
         raise FileNotFoundError(f"{path} holds no results yet: its sweep has not reached a checkpoint")
     arrays, inputs = store.read_arrays(RESULTS), store.read_arrays(INPUTS)
-    experiment = completed(manifest["experiment"], manifest["versions"]["mfjax"])
+    experiment = completed(manifest["experiment"], release_of(manifest))
 
     def axes(read: Callable[[Any], Any]) -> list[Axis]:
         grid = experiment["grid"].items()
@@ -86,7 +86,7 @@ class Directory(Store):
         if not (self.path / CONFIG).exists():
             return None, ""
         manifest = self.manifest()
-        return manifest["experiment"]["config"], manifest["versions"]["mfjax"]
+        return manifest["experiment"]["config"], release_of(manifest)
 
     def restore(self) -> Arrays:
         """The furthest progress on disk. Without a checkpoint, the results still hold the finished runs."""

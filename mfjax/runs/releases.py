@@ -39,6 +39,11 @@ _DEFAULTS_OF: dict[str, dict[str, dict[str, Any]]] = {
 """The defaults that have changed since. For a field that a release lacked, the value that acts as it did."""
 
 
+def release_of(manifest: dict[str, Any]) -> str:
+    """The first release is known by what it did not write, as a checkout may bear another's number."""
+    return manifest["versions"]["mfjax"] if "source" in manifest else "0.1.0"
+
+
 def completed(description: Any, version: str, classes: Iterable[type] = ()) -> Any:
     """`description`, which `version` wrote, with the fields that our classes and `classes` have gained."""
     by_name = {class_name(cls): cls for cls in (*our_classes(), *classes)}

@@ -64,10 +64,10 @@ def _words(value: Any, seen: dict[int, Any]) -> Iterator[str | bytes]:
         for item in value:
             yield from _words(item, seen)
     elif id(value) not in seen:
-        seen[id(value)] = value
+        seen[id(value)] = len(seen), value  # Kept alive, or its address could be used again.
         yield from _words(_contents(value), seen)
     else:
-        yield f"#{list(seen).index(id(value))}"
+        yield f"#{seen[id(value)][0]}"
 
 
 def _contents(value: Any) -> tuple:

@@ -17,7 +17,7 @@ import numpy as np
 
 from mfjax.runs.description import Arrays, differences, holds_user_code
 from mfjax.runs.locking import exclusive
-from mfjax.runs.releases import completed
+from mfjax.runs.releases import completed, release_of
 from mfjax.runs.sources import code_in, source_digest
 
 CONFIG, INPUTS = "config.json", "inputs.npz"
@@ -147,7 +147,7 @@ class Store:
 
     def _require_same(self, saved: dict[str, Any], given: dict[str, Any], described: Any) -> bool:
         classes = [code for code in code_in(described) if isinstance(code, type)]
-        begun = completed(saved["experiment"], saved["versions"]["mfjax"], classes)
+        begun = completed(saved["experiment"], release_of(saved), classes)
         found, proven = self._differences(begun, given["experiment"]), saved["code"] == given["code"]
         updates = "; ".join(differences(saved["versions"], given["versions"]))
         # Other versions and devices trace the same functions differently, so there the source decides.

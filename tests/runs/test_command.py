@@ -200,6 +200,7 @@ def test_sigterm_saves_and_stops_the_command(start, environment, tmp_path):
         ("train omd sis --iterations 10000000000", "iterations must be .* below 2"),
         ("train omd sis --iterations 2000000000", "2,000,000,000 evaluations needs"),
         ("train safeucrl swarm --game.horizon 1000000000", "horizon 1,000,000,000 needs"),
+        ("train dmomd sis --batch-size 2000000000", "transitions needs"),
         ("train omd sis --seeds 10000000", "at most 1,000,000 runs"),
         ("train safeucrl vehicles --trips a.csv --trips.grid 100000", "100,000 cells needs"),
     ],

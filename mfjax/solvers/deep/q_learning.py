@@ -14,6 +14,7 @@ from jax import Array
 from mfjax.config import Config, count, flag, real, static
 from mfjax.games import MeanField, Simulator
 from mfjax.meanfield.sampling import Episodes, moves_repeat, roll_out
+from mfjax.memory import require_memory
 from mfjax.numerics import log_boltzmann, mask, normalise
 from mfjax.solvers.deep.floor import floored
 from mfjax.solvers.deep.networks import MLP, ActionScores, fit, muon, trainable
@@ -83,6 +84,8 @@ class QLearning(Config):
         self.require(isinstance(self.network, nn.Module), "network must be a flax.linen module")
         usable = callable(self.optimizer) or isinstance(self.optimizer, Finished.__value__)
         self.require(usable, "optimizer must be an optax optimiser, or a function from the rate to one")
+        most = max(self.samples, self.updates * self.batch_size)
+        require_memory(32 * most, f"a round of {most:,} transitions")
 
     def equation(self, unit: Array) -> Munchausen:
         """The Bellman equation, with rewards measured in `unit`. By default it has no entropy terms."""
