@@ -99,7 +99,10 @@ class Directory(Store):
         if results and is_finished(results) and (self.path / METRICS).exists():
             self._complete = True
             return results
-        return with_gained_state(self._checkpoints.newest() or results or {})
+        newest = self._checkpoints.newest()
+        if results and not (newest or is_finished(results)):
+            warnings.warn(f"{self.path} has no checkpoint, so its unfinished runs start again", stacklevel=2)
+        return with_gained_state(newest or results or {})
 
     def save(self, experiment: Experiment) -> None:
         """A checkpoint, and then the files for readers. A directory found complete is left alone."""

@@ -114,9 +114,10 @@ def _read_by(function: FunctionType) -> tuple:
     """Its globals, what it takes from the user's other modules, and its arguments' defaults."""
     global_names, all_names = names_in(function.__code__)
     read = tuple(function.__globals__.get(name) for name in global_names)
-    modules = [vars(each) for each in read if isinstance(each, ModuleType) and is_users(each)]
+    imported = map(sys.modules.get, all_names)
+    modules = [vars(each) for each in (*read, *imported) if isinstance(each, ModuleType) and is_users(each)]
     taken = tuple(module[name] for module in modules for name in all_names if name in module)
-    return read, taken, function.__defaults__, function.__kwdefaults__
+    return read, taken, function.__defaults__, function.__kwdefaults__, vars(function)
 
 
 def _closure(function: Any) -> tuple:

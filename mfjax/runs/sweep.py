@@ -14,14 +14,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from tqdm import tqdm
 
-from mfjax.games import Game
-from mfjax.meanfield.measures import exploitability, value
 from mfjax.runs.batch import Batch
 from mfjax.runs.directory import Directory, is_finished, runs_from
 from mfjax.runs.experiment import Cohort, Experiment
 from mfjax.runs.hosts import by_leader, is_leader
 from mfjax.runs.monitor import Pace, progress_bar
 from mfjax.runs.releases import as_begun
+from mfjax.runs.rescoring import contradiction
 from mfjax.runs.results import Runs
 from mfjax.solvers.base import Solver
 
@@ -89,27 +88,9 @@ def _resume(experiment: Experiment, store: Directory, proven: bool) -> Runs | No
                 "finish it with the version in its config.json, or choose another directory"
             ) from error
         foreign = runs_from(saved, experiment.settings, experiment.seeds, experiment.configs.copy)
-    if not proven:
-        _require_same_games(foreign or experiment.runs(), store)
+    if not proven and (fault := contradiction(foreign or experiment.runs())):
+        raise ValueError(f"{store.path} holds a different experiment: {fault}. Choose another directory")
     return foreign
-
-
-def _require_same_games(runs: Runs, store: Directory) -> None:
-    """Where code could not be compared, the saved policies must still score what they did."""
-    for setting, config in enumerate(runs.configs):
-        game, steps = getattr(config, "game", None), runs.steps[setting, 0]
-        if not (isinstance(game, Game) and steps and "exploitability" in runs.metrics):
-            continue
-        scores = runs.metrics["exploitability"][setting, 0, :steps]
-        if not np.isfinite(scores).all():
-            continue
-        policy = runs.policy[setting][0]
-        now, noise = float(exploitability(game, policy)), 1e-5 * np.abs(value(game, policy)).sum()
-        if not abs(now - scores[-1]) <= 1e-3 * abs(scores[-1]) + 1e-5 * scores[0] + noise:
-            raise ValueError(
-                f"{store.path} holds a different experiment: your game has changed, as a saved policy's "
-                f"exploitability is {scores[-1]:.6g} there and {now:.6g} here. Choose another directory"
-            )
 
 
 @dataclasses.dataclass

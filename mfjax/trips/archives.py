@@ -12,8 +12,8 @@ from typing import IO, Any
 
 PARQUET = (".parquet", ".parq", ".pq")
 _UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_TABLES = (".csv", ".tsv", ".zip", *PARQUET, *_UNPACKERS)
-_SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
+SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
+TABLES = (".csv", ".tsv", *PARQUET, *SPREADSHEETS, *_UNPACKERS)
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
 
 
@@ -29,10 +29,8 @@ def blaming(name: object) -> Iterator[None]:
 
 
 def unpacked(path: PurePath, file: IO[bytes]) -> Iterator[tuple[PurePath, IO[bytes]]]:
-    """The path and the contents of each table in `file`, which is at `path`."""
+    """The path and the contents of each file in `file`, which is at `path`."""
     suffix = path.suffix.lower()
-    if suffix in _SPREADSHEETS:
-        raise ValueError(f"{path}: a spreadsheet cannot be read; save it as CSV")
     if suffix != ".zip":
         with _UNPACKERS.get(suffix, contextlib.nullcontext)(file) as contents:
             yield path, contents
@@ -40,14 +38,10 @@ def unpacked(path: PurePath, file: IO[bytes]) -> Iterator[tuple[PurePath, IO[byt
     with blaming(path):
         archive = zipfile.ZipFile(file)
     with archive:
-        for name in _tables(archive.namelist()):
+        for name in sorted(archive.namelist()):
+            if name.endswith("/") or PurePath(name).name.startswith("."):  # A folder, or what macOS adds.
+                continue
             with blaming(path / name):
                 member = archive.open(name)
             with member:
                 yield from unpacked(path / name, member)
-
-
-def _tables(names: list[str]) -> list[str]:
-    """Without folders, what macOS adds, and the notes beside the tables."""
-    files = [name for name in names if not name.endswith("/") and not PurePath(name).name.startswith(".")]
-    return sorted([name for name in files if name.lower().endswith(_TABLES)] or files)

@@ -24,7 +24,7 @@ _ZONES = ["pickup_zone", "dropoff_zone"]
 
 
 class NoTrips(ValueError):
-    """A table lacks the columns that say where trips start and end."""
+    """A file is no table, or lacks the columns that say where trips start and end."""
 
 
 def _either_order(first: str, second: str) -> str:
@@ -45,8 +45,12 @@ _USUAL_NAMES = {
     "dropoff_zone": _zone_names(_DROPOFF),
     TIME: [
         _either_order(_PICKUP, "((date)?time(stamp)?|at)"),
-        _either_order(f"{_PICKUP}?", "((date)?time(stamp)?|hour(ofday)?)"),
-        _either_order(f"{_PICKUP}?", "date"),
+        _either_order(_PICKUP, "hour(ofday)?"),
+        _either_order(_PICKUP, "date"),
+        _either_order("", "(datetime|timestamp)"),
+        _either_order("", "date"),  # If it has a clock, a plain "time" is likely to be a duration.
+        _either_order("", "hour(ofday)?"),
+        _either_order("", "time"),
     ],
     # Those of a table of zones.
     "zone": [f"{_ZONE}(id|number|no|code)", "id", _ZONE],

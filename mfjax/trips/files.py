@@ -12,8 +12,8 @@ from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
-from mfjax.trips.archives import PARQUET
-from mfjax.trips.columns import TIME, Wanted, locate, matches
+from mfjax.trips.archives import PARQUET, SPREADSHEETS
+from mfjax.trips.columns import TIME, NoTrips, Wanted, locate, matches
 from mfjax.trips.records import records
 
 if TYPE_CHECKING:
@@ -29,7 +29,10 @@ def read_columns(path: PurePath, file: IO[bytes] | Path, wanted: Wanted, encodin
     """`file` is open, or is a folder of Parquet files."""
     if isinstance(file, Path) or path.suffix.lower() in PARQUET:
         return _read_parquet(file, wanted)
-    return _read_csv(io.TextIOWrapper(file, encoding, errors="replace"), wanted)
+    if path.suffix.lower() in SPREADSHEETS:
+        raise NoTrips("a spreadsheet cannot be read; save it as CSV")
+    with io.TextIOWrapper(file, encoding, errors="replace") as text:
+        return _read_csv(text, wanted)
 
 
 def from_frame(frame: pd.DataFrame, wanted: Wanted) -> Columns:
@@ -52,14 +55,17 @@ def _read_csv(text: io.TextIOWrapper, wanted: Wanted) -> Columns:
 
     head = [text.readline().removeprefix("\ufeff"), *itertools.islice(text, 99)]
     if not any(map(str.strip, head)):
-        raise ValueError("no usable rows: the file is empty")
+        raise NoTrips("no usable rows: the file is empty")
     if "\0" in "".join(head)[:100]:
-        raise ValueError(
-            f"the file is not {text.encoding} text; pass encoding=, or save it as CSV or Parquet"
-        )
+        raise NoTrips(f"the file is not {text.encoding} text; pass encoding=, or save it as CSV or Parquet")
     separator, rows = _split(head)
     first, header = _find_table(rows, wanted)
     found = locate(header, wanted)
+    if _outgrow(header, body := [row for row in rows[first:] if row]):
+        if all(re.match(r'"\d+"', line) for line in head[first:] if line.strip()):  # R names no row numbers.
+            found = locate(header := ["", *header], wanted)
+        elif all(row[0].isdecimal() for row in body) or (separator == " " and TIME in wanted):
+            raise ValueError("its rows have more cells than its header; give columns= as positions from 0")
     numbered = separator.join(map(str, range(len(header)))) + "\n"
 
     def parse(rows: tuple[str, ...]) -> pd.DataFrame:
@@ -72,9 +78,16 @@ def _read_csv(text: io.TextIOWrapper, wanted: Wanted) -> Columns:
             pass
         raise ValueError('stray " marks leave it unclear where rows end; remove them')
 
-    body = records(itertools.chain(head[first:], text), separator, len(header))
-    table = pd.concat([*map(parse, itertools.batched(body, _ROWS_AT_ONCE))] or [parse(())], ignore_index=True)
+    lines = records(itertools.chain(head[first:], text), separator, len(header))
+    table = pd.concat(
+        [*map(parse, itertools.batched(lines, _ROWS_AT_ONCE))] or [parse(())], ignore_index=True
+    )
     return {role: [table[str(i)].rename(header[i]) for i in positions] for role, positions in found.items()}
+
+
+def _outgrow(header: list[str], rows: list[list[str]]) -> bool:
+    """Whether most `rows` go on past the last name."""
+    return 2 * sum(any(row[len(header) :]) for row in rows) > len(rows)
 
 
 def _all(found: dict[str, list[int]]) -> list[int]:

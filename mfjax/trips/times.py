@@ -22,7 +22,8 @@ _CLOCK = (
     r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::\d\d(?:[.,:]\d+)?|(?P<tenths>[.,]\d+$))?"
     r"(?:\W*(?P<half>[ap])(?:\W{0,2}m)?\b)?"
 )
-_ZONED = r"(?i)\d:\d\d.*(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?)$"
+_ZONED = r"(?i)(?:\d:\d\d|T\d{4})[\d:.,]*\s*(?:[ap]m\s*)?(?:z\b|utc|gmt|[+-]\d\d)"
+_BESIDE_THE_OFFSET = r"[(\[].*|(?:GMT|UTC)(?=[+-])|(?<=[+-]\d{4}) [A-Z]+$|(?<=/\d{4}):"
 _NO_HOUR = "it holds minutes and seconds with no hour, as a spreadsheet saves them; use the original file"
 
 
@@ -53,9 +54,11 @@ def _as_hours(column: pd.Series, timezone: str | None) -> np.ndarray:
         numeric = 2 * np.isfinite(as_numbers(sample)).sum() > (as_text(sample) != "").sum()
         hours = _of_numbers(as_numbers(column), timezone) if numeric else _of_text(as_text(column), timezone)
     if 2 * np.isfinite(hours).sum() < max(filled, 1):
-        raise ValueError("most of its cells hold no time of day")
-    if np.nanmax(hours) == 0:
-        raise ValueError("all its times are midnight, so it holds only dates")
+        raise ValueError("most of its cells hold no time of day that can be read")
+    # Midnight in another time zone is one hour, or two with summer time.
+    first, last = np.nanmin(hours), np.nanmax(hours)
+    if last == 0 or (last - first <= 1 and not np.any(hours % 1 > 0) and column.nunique() > 6):
+        raise ValueError("all its times are midnight here or elsewhere, so it holds only dates")
     return hours
 
 
@@ -77,7 +80,8 @@ def _of_numbers(values: np.ndarray, timezone: str | None) -> np.ndarray:
         return np.where((values >= least) & (values <= most), values, np.nan)
 
     if not whole and (0 <= low <= high <= 1 or 3e4 <= low <= high <= 7e4):  # A spreadsheet's days.
-        return np.round(within(0, 1 if high <= 1 else 7e4) * 86400) % 86400 / 3600
+        rounding = 5e-5 * np.array_equal(finite, finite.round(4))  # 0.0833 is two o'clock.
+        return np.round((within(0, 1 if high <= 1 else 7e4) + rounding) * 86400) % 86400 / 3600
     if 0 <= low <= high <= 24:
         return within(0, 24) % 24
     if 1.99e13 <= low <= high <= 2.1e13 or 1.99e11 <= low <= high <= 2.1e11:  # 20150602163000
@@ -85,6 +89,8 @@ def _of_numbers(values: np.ndarray, timezone: str | None) -> np.ndarray:
     tomorrow = datetime.datetime.now().timestamp() + 86400
     for unit in (1, 1e3, 1e6, 1e9):
         if 6e8 * unit <= low <= high <= tomorrow * unit:
+            if not np.any(finite % (1e4 * unit)):
+                raise ValueError("its epoch times are rounded to hours, as a spreadsheet saves long numbers")
             if timezone is None:
                 warnings.warn("epoch times are read in UTC; pass timezone= for local time", stacklevel=2)
             seconds = pd.Series(np.floor(within(6e8 * unit, tomorrow * unit) / unit + 1e-6))
@@ -96,7 +102,8 @@ def _of_text(text: pd.Series, timezone: str | None) -> np.ndarray:
     import pandas as pd
     import pyarrow as pa
 
-    clock = text.astype(pd.ArrowDtype(pa.string())).str.extract(_CLOCK)
+    dateless = text.str.replace(r"\b\d\d?:\d\d:\d{4}\b", "", regex=True)  # 24:03:2024 looks like a clock.
+    clock = dateless.astype(pd.ArrowDtype(pa.string())).str.extract(_CLOCK)
     hour, minute = (
         clock[part].astype("float64[pyarrow]").to_numpy(float, na_value=np.nan) for part in ("hour", "minute")
     )
@@ -111,7 +118,8 @@ def _of_text(text: pd.Series, timezone: str | None) -> np.ndarray:
     hours[impossible] = np.nan
     hours[~found] = _parsed(text[~found])
     if timezone and (zoned := text.str.contains(_ZONED).to_numpy(bool)).any():
-        moments = pd.to_datetime(text[zoned], utc=True, format="mixed", errors="coerce")
+        plain = text[zoned].str.replace(_BESIDE_THE_OFFSET, " ", regex=True).str.strip()
+        moments = pd.to_datetime(plain, utc=True, format="mixed", errors="coerce")
         hours[zoned] = _of_moments(moments, timezone)
     return hours
 

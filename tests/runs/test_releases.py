@@ -1,6 +1,7 @@
 """Directories that other releases, packages and devices began."""
 
 import json
+import os
 import shutil
 import zipfile
 from pathlib import Path
@@ -72,14 +73,16 @@ def test_an_edited_game_is_refused_by_a_released_directory(name, released):
         mfjax.sweep(mfjax.OMD(own_game(cost=0.12), iterations=4), 2, directory=released / name)
 
 
-def test_code_is_guarded_under_other_versions_and_on_other_devices(tmp_path):
+def test_code_is_guarded_under_other_versions_and_on_other_devices(tmp_path, monkeypatch):
     def config(cost=0.1, gain=1.0):
         class Torso(nn.Module):
             @nn.compact
             def __call__(self, features):
-                return gain * nn.Dense(4)(features)
+                return gain * nn.Dense(4)(features) * float(os.environ.get("HIDDEN_GAIN", 1))
 
-        return mfjax.DMOMD(own_game(cost), iterations=0, samples=8, batch_size=8, network=Torso())
+        return mfjax.DMOMD(
+            own_game(cost), iterations=2, samples=8, batch_size=8, learning_rate=0.03, network=Torso()
+        )
 
     mfjax.sweep(config(), directory=tmp_path)
     edit_manifest(tmp_path, lambda manifest: manifest.update(backend="tpu", code=["traced otherwise"]))
@@ -88,6 +91,9 @@ def test_code_is_guarded_under_other_versions_and_on_other_devices(tmp_path):
     for changed in (config(cost=0.2), config(gain=2.0)):
         with pytest.raises(ValueError, match="your functions"):
             mfjax.sweep(changed, directory=tmp_path)
+    monkeypatch.setenv("HIDDEN_GAIN", "2")
+    with pytest.raises(ValueError, match="your network has changed"):
+        mfjax.sweep(config(), directory=tmp_path)
 
 
 def test_a_users_subclass_gains_fields_like_our_own_classes(tmp_path):

@@ -58,6 +58,7 @@ def assert_is_clean_result(trips):
         CLEAN.replace(",", ";").replace(".", ","),
         "\ufeff" + CLEAN,
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n7.5", '\n"1",7.5'),
         CLEAN.replace("\n7.5", ",\n7.5"),
         '"Trips,\nJune"\n' + CLEAN,
         CLEAN.replace("7.5", '"7.5', 1).replace("\n7.5,2015-06-02 23", '\n7.5",2015-06-02 23'),
@@ -147,6 +148,12 @@ def test_a_fine_grid_stores_only_its_routes(read):
             {},
             "swapped at one end",
         ),
+        (CLEAN.replace("\n7.5", "\n1,7.5"), {}, "more cells than its header"),
+        (
+            HEADER + "".join(f"\n1,2015-06-0{day}T04:00Z,11,51,11,51" for day in range(1, 9)),
+            {"periods": 2},
+            "only dates",
+        ),
         (CLEAN, {"encoding": "utf-9"}, "unknown encoding"),
         (CLEAN, {"timezone": "Mars/Olympus"}, "No time zone"),
         (CLEAN, {"grid": 100_000}, "100,000 × 100,000 cells needs"),
@@ -189,7 +196,11 @@ def zipped(files):
 def test_zips_as_they_are_published_and_lists_of_files(tmp_path):
     early, late = (HEADER + "\n" + "".join(rows) for rows in np.split(ROWS.splitlines(True), [3]))
     clutter = {"2015/": "", "__MACOSX/2015/._a.csv": b"\0\5\x16\7", "README.txt": "Our data", ".DS_Store": ""}
-    files = clutter | {"2015/a.csv": early, "2015/b.zip": zipped({"b.CSV": late.replace(",", ";")})}
+    files = clutter | {
+        "2015/a.txt": early,
+        "licence.pdf": b"%PDF\0",
+        "2015/b.zip": zipped({"b.CSV": late.replace(",", ";")}),
+    }
     (tmp_path / "year.zip").write_bytes(
         zipped(files | {"stations.csv": "id,name,latitude,longitude\n1,a,2,3"})
     )

@@ -41,6 +41,7 @@ def hour(tmp_path):
         "20150602T163000+01:00",
         "16:30 am 2. Juni 2015",
         "16h30",
+        "02:06:2015 16:30",
         20150602163000,
         201506021630,
         0.6875,
@@ -84,6 +85,7 @@ def test_parquets_own_kinds_of_time(hour, time):
         ("2015/6/2 PM 4:30", "12 hours"),
         ("2015-06-02", "no time of day"),
         ("2015-06-02 00:00:00", "only dates"),
+        ("1.43326E+12", "rounded to hours"),
         (42157, "not hours"),
         (1630, "not hours"),
     ],
@@ -96,8 +98,26 @@ def test_an_unusable_time_is_refused_or_gives_way_to_a_usable_one(hour, time, ca
         hour({"booked": time, "hour": 16}, columns={"pickup_time": "booked"})
 
 
+def test_a_timestamp_outranks_a_duration_and_a_rounded_fraction_keeps_its_hour(hour):
+    assert hour({"time": 12, "start_date": "2015-06-02 16:30"}) == 16.5
+    assert hour({"date": "2015-06-02 16:30", "time": "00:12:10"}) == 16.5
+    assert hour({"date": "2015-06-02", "time": "16:30"}) == 16.5
+    assert hour(0.0833) == 2
+
+
 def test_a_timezone_converts_only_times_that_have_one(hour):
     times = HALF_PAST_FOUR, "2015-06-02T16:30:00Z", "2015-01-02 17:30:00+00:00", "2015-06-02 12:30"
-    assert [hour(time, timezone="America/New_York") for time in times] == [12.5] * 4
+    times += (
+        "12:30 02-06-2015",
+        "20150602T163000Z",
+        "Tue Jun 2 16:30:00 UTC 2015",
+        "02/Jun/2015:18:30:00 +0200",
+    )
+    times += (
+        "Tue Jun 2 2015 18:30:00 GMT+0200 (CEST)",
+        "2015-06-02 16:30:00 +0000 UTC",
+        "2015-06-02T16:30Z[UTC]",
+    )
+    assert [hour(time, timezone="America/New_York") for time in times] == [12.5] * 11
     with pytest.warns(UserWarning, match="read in UTC"):
         hour(HALF_PAST_FOUR)
