@@ -28,8 +28,8 @@ def scratch(tmp_path, monkeypatch):
         trips.to_csv(name, index=False, header=False)
 
 
-def slow_if_safe(value, name):
-    return pytest.param(value, id=name, marks=[pytest.mark.slow] * name.startswith("safe"))
+def slow_if_it_trains(value, name):
+    return pytest.param(value, id=name, marks=[pytest.mark.slow] * name.startswith(("safe", "beyond-tables")))
 
 
 def run_example(name, **options):
@@ -44,7 +44,7 @@ def test_the_readme_runs_in_a_new_process():
     subprocess.run([sys.executable, "-c", code_of(README)], check=True)
 
 
-@pytest.mark.parametrize("page", [slow_if_safe(page, page.name) for page in MANUAL if code_of(page)])
+@pytest.mark.parametrize("page", [slow_if_it_trains(page, page.name) for page in MANUAL if code_of(page)])
 def test_code_in_the_manual_runs(page, request):
     if page.name not in ("safe.md", "beyond-tables.md"):  # These compute more than they compile.
         request.getfixturevalue("quick_compilation")
@@ -57,6 +57,7 @@ def test_links_in_the_manual_lead_somewhere(page):
         assert (page.parent / target).exists(), target
 
 
+@pytest.mark.slow
 def test_the_example_recovers_aversion(quick_compilation):
     assert run_example("recover_aversion") == pytest.approx(0.6, rel=0.01)
 
@@ -67,6 +68,7 @@ def test_the_example_finds_tolls(quick_compilation):
     assert after - 1 < 0.1 * (before - 1)
 
 
+@pytest.mark.slow
 def test_the_study_draws_its_figure(quick_compilation):
     run_example("paper_study", games=("sis",), solvers=("D-BI",))
     assert "| sis | D-BI |" in Path("runs/study/quick/study.md").read_text()
@@ -77,6 +79,6 @@ EXAMPLES = {path.stem for path in (ROOT / "examples").glob("*.py")}
 CHECKED_ABOVE = {"recover_aversion", "tolls", "paper_study"}
 
 
-@pytest.mark.parametrize("name", [slow_if_safe(name, name) for name in sorted(EXAMPLES - CHECKED_ABOVE)])
+@pytest.mark.parametrize("name", [slow_if_it_trains(name, name) for name in sorted(EXAMPLES - CHECKED_ABOVE)])
 def test_other_examples_run(name, quick_compilation):
     run_example(name)

@@ -9,3 +9,4 @@ jobs:
         with:
           python-version-file: .python-version
       - run: bash .ci/run
+      - run: .venv/bin/pytest -q -n 2 -m slow

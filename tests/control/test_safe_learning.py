@@ -119,6 +119,7 @@ def test_the_units_of_the_constraint_do_not_matter():
     np.testing.assert_allclose(*np.array(rewards)[:, :10], rtol=1e-3)  # Later, rounding errors have grown.
 
 
+@pytest.mark.slow
 def test_a_finite_fleet_keeps_the_constraint_and_a_margin_for_its_fluctuation():
     slack, rewards = np.array(
         [

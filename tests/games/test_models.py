@@ -77,6 +77,7 @@ def test_linear_quadratic_agrees_with_riccati():
     np.testing.assert_allclose(controls, np.outer(gains, 50 - x[42:59]), atol=0.55)
 
 
+@pytest.mark.slow
 def test_dmomd_finds_the_riccati_solution_from_a_simulator():
     game = mfjax.make("continuous_linear_quadratic")
     result = mfjax.train(mfjax.DMOMD(game, iterations=1000, alpha=0.99, particles=1000, eval_every=1000), KEY)

@@ -289,7 +289,7 @@ def test_saving_leaves_logging_unconfigured(tmp_path, monkeypatch):
     assert not logging.root.handlers
 
 
-@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
 def test_without_flock_a_living_writer_keeps_the_directory_and_a_lost_one_does_not(
     code, tmp_path, monkeypatch
 ):

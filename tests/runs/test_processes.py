@@ -19,7 +19,9 @@ def finish(child, status=0):
     return output.splitlines()
 
 
-@pytest.mark.parametrize("kind", ["exact", "deep", pytest.param("safe", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "kind", ["exact", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("deep", "safe"))]
+)
 def test_a_killed_sweep_resumes_to_the_same_bits(kind, worker, tmp_path, assert_same):
     width = ("--width", 3)  # Five runs then take two turns, the second padded.
     whole = finish(worker(kind, tmp_path / "whole", *width))

@@ -73,6 +73,7 @@ def test_with_enough_data_a_published_solver_follows_its_exact_twin(deep, exact,
 
 
 @jax.default_matmul_precision("highest")  # A network in a GPU's TF32 moves this flow by up to 3e-5.
+@pytest.mark.slow
 def test_dmomd_on_four_rooms():
     game = mfjax.make("four_rooms")
     result = mfjax.train(mfjax.DMOMD(game, iterations=400), KEY)
@@ -87,13 +88,14 @@ def test_dmomd_on_four_rooms():
 @pytest.mark.parametrize(
     ("solver", "iterations", "share"), [(mfjax.DMOMD, 150, 0.03), (mfjax.DAFP, 300, 0.08)]
 )
+@pytest.mark.slow
 def test_defaults_are_blind_to_reward_scale(solver, iterations, share):
     for seed, scale in enumerate([0.01, 1.0, 100.0]):
         found = curve(solver(monotone_game(seed, scale), iterations))
         assert found[-1] < share * found[0]
 
 
-@pytest.mark.parametrize("solver", [mfjax.DMOMD, mfjax.DAFP])
+@pytest.mark.parametrize("solver", [mfjax.DMOMD, pytest.param(mfjax.DAFP, marks=pytest.mark.slow)])
 def test_vmap_compiles_once_and_agrees_with_separate_runs(solver, float64, quick_compilation):
     names = ["learning_rate", "tau", "alpha"] if solver is mfjax.DMOMD else ["learning_rate"]
     values, keys = np.array([[1e-3, 5.0, 1.0, 1.0], [3e-3, 9.0, 0.9, 0.5]]), jax.random.split(KEY)

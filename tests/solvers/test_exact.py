@@ -65,7 +65,9 @@ def test_occupancy_solvers_converge_with_legal_actions_and_a_terminal_reward(con
     assert found[-1] < 0.1 * found[0]
 
 
-@pytest.mark.parametrize("name", ["four_rooms", "congestion", "chasing", "crowd_1d"])
+@pytest.mark.parametrize(
+    "name", ["four_rooms", pytest.param("congestion", marks=pytest.mark.slow), "chasing", "crowd_1d"]
+)
 def test_solve_on_monotone_games(name):
     game = mfjax.make(name)
     result = mfjax.solve(game)
