@@ -13,7 +13,8 @@ from typing import IO, Any
 PARQUET = (".parquet", ".parq", ".pq")
 _UNPACKERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
-TABLES = (".csv", ".tsv", *PARQUET, *SPREADSHEETS, *_UNPACKERS)
+_CLUTTER = (".", "readme", "licence", "license")
+"""How the names begin of what macOS adds to a zip, and of its notes."""
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
 
 
@@ -39,7 +40,7 @@ def unpacked(path: PurePath, file: IO[bytes]) -> Iterator[tuple[PurePath, IO[byt
         archive = zipfile.ZipFile(file)
     with archive:
         for name in sorted(archive.namelist()):
-            if name.endswith("/") or PurePath(name).name.startswith("."):  # A folder, or what macOS adds.
+            if name.endswith("/") or PurePath(name).name.lower().startswith(_CLUTTER):
                 continue
             with blaming(path / name):
                 member = archive.open(name)

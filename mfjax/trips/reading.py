@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from mfjax.memory import require_host_memory
-from mfjax.trips.archives import PARQUET, TABLES, blaming, unpacked
+from mfjax.trips.archives import PARQUET, blaming, unpacked
 from mfjax.trips.bounds import checked_box, require_unswapped
 from mfjax.trips.columns import TIME, Column, NoTrips, Wanted, wanted_columns
 from mfjax.trips.counting import Trips, count_trips
@@ -89,15 +89,13 @@ def _tables(path: Path, wanted: Wanted, encoding: str) -> Iterator[tuple[object,
                 try:
                     found = read_columns(name, file, wanted, encoding)
                 except NoTrips as error:
-                    others.append((name.suffix.lower() in TABLES, f"{name}: {error}"))
+                    others.append(f"{name}: {error}")
                     continue
             any_trips = True
             yield name, found
     if not any_trips:
-        raise ValueError(
-            "; ".join(why for _, why in sorted(others, reverse=True)[:3]) or f"{path}: the archive is empty"
-        )
-    for why in (why for is_table, why in others if is_table):
+        raise ValueError("; ".join(others[:3]) or f"{path}: the archive is empty")
+    for why in others:
         warnings.warn(f"left out {why}", stacklevel=2)
 
 
