@@ -43,7 +43,7 @@ def count_trips(
     if not keep.any():
         raise ValueError(f"no usable rows among {len(keep)}" + f"; dropped: {dropped}" * bool(len(keep)))
     if box is None:
-        box = box_without_strays(points[..., keep])
+        box = box_without_strays(points.compress(keep, -1))
     bounds = tuple(box.ravel().tolist())
     low, high = box[:, :, None, None]
     drop("out_of_bounds", ((points < low) | (points > high)).any(axis=(0, 1)))

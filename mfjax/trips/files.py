@@ -14,7 +14,7 @@ import numpy as np
 
 from mfjax.trips.archives import PARQUET, SPREADSHEETS
 from mfjax.trips.columns import TIME, NoTrips, Wanted, locate, matches
-from mfjax.trips.records import records
+from mfjax.trips.records import whole_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 type Columns = dict[str, list[pd.Series]]
 """The named column of each role. A time may have several, the likeliest first."""
 
-_ROWS_AT_ONCE = 200_000
+_BLOCK = 2**22
+"""Characters that are parsed at once."""
 
 
 def read_columns(path: PurePath, file: IO[bytes] | Path, wanted: Wanted, encoding: str) -> Columns:
@@ -68,20 +69,20 @@ def _read_csv(text: io.TextIOWrapper, wanted: Wanted) -> Columns:
             raise ValueError("its rows have more cells than its header; give columns= as positions from 0")
     numbered = separator.join(map(str, range(len(header)))) + "\n"
 
-    def parse(rows: tuple[str, ...]) -> pd.DataFrame:
+    def parse(block: str, rows: int | None) -> pd.DataFrame:
         options = {"usecols": _all(found), "index_col": False, "skipinitialspace": True, "low_memory": False}
         try:
-            part = pd.read_csv(io.BytesIO((numbered + "".join(rows)).encode()), sep=separator, **options)
-            if len(part) == len(rows):
+            part = pd.read_csv(io.BytesIO((numbered + block).encode()), sep=separator, **options)
+            if rows in (None, len(part)):
                 return part
         except pd.errors.ParserError:
             pass
         raise ValueError('stray " marks leave it unclear where rows end; remove them')
 
-    lines = records(itertools.chain(head[first:], text), separator, len(header))
-    table = pd.concat(
-        [*map(parse, itertools.batched(lines, _ROWS_AT_ONCE))] or [parse(())], ignore_index=True
-    )
+    rest = iter(lambda: text.read(_BLOCK) + text.readline(), "")
+    blocks = whole_rows(itertools.chain(["".join(head[first:])], rest), separator, len(header))
+    parts = list(itertools.starmap(parse, blocks))
+    table = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
     return {role: [table[str(i)].rename(header[i]) for i in positions] for role, positions in found.items()}
 
 

@@ -110,6 +110,5 @@ def _points(found: Columns, zones: Zones | None) -> np.ndarray:
                 f"no usable rows: {column.name!r} holds text such as {column.dropna().iloc[0]!r:.60}"
             )
     points = points.reshape(2, 2, points.shape[-1]).swapaxes(0, 1)
-    if (usable := np.all(np.isfinite(points) & (points != 0), (0, 1))).any():
-        require_unswapped(points[..., usable])
+    require_unswapped(points)
     return points

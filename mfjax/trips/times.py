@@ -49,7 +49,7 @@ def _as_hours(column: pd.Series, timezone: str | None) -> np.ndarray:
     if pd.api.types.is_datetime64_any_dtype(column):
         hours, filled = _of_moments(column, timezone), column.count()
     else:
-        filled = (as_text(column) != "").sum()
+        filled = column.count()
         sample = column.iloc[:: len(column) // 1000 + 1]
         numeric = 2 * np.isfinite(as_numbers(sample)).sum() > (as_text(sample) != "").sum()
         hours = _of_numbers(as_numbers(column), timezone) if numeric else _of_text(as_text(column), timezone)

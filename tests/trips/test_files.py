@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from mfjax.control import Vehicles
-from mfjax.trips import read_trips
+from mfjax.trips import files, read_trips
 
 BOUNDS = (10, 50, 12, 52)
 HEADER = "fare,pickup_datetime,pickup_longitude,pickup_latitude,dropoff_longitude,dropoff_latitude"
@@ -177,18 +177,19 @@ def test_new_york():
     assert (trips.kept, sum(trips.dropped.values())) == (29_623, 34_080 - 29_623)
 
 
-def test_every_row_is_kept_or_counted_whatever_its_quotes(read):
+def test_every_row_is_kept_or_counted_whatever_its_quotes(read, monkeypatch):
+    monkeypatch.setattr(files, "_BLOCK", 200)
     random = np.random.default_rng(0)
     notes = ['"N', 'N"', '5" pipe', '"a, b"', '"two\nlines"', '""', '"say ""hi"""', *"N" * 20]
-    for _ in range(20):
-        rows = [f"{note},10.5,50.5,11.5,51.5,end" for note in random.choice(notes, 60)]
-        assert read("\n".join(["note,start_lon,start_lat,end_lon,end_lat,last", *rows])).kept == 60
+    for _ in range(10):
+        rows = [f"{note},10.5,50.5,11.5,51.5,end" for note in random.choice(notes, 200)]
+        assert read("\n".join(["note,start_lon,start_lat,end_lon,end_lat,last", *rows])).kept == 200
 
 
-def zipped(files):
+def zipped(members):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, contents in files.items():
+        for name, contents in members.items():
             archive.writestr(name, contents)
     return buffer.getvalue()
 
@@ -196,13 +197,13 @@ def zipped(files):
 def test_zips_as_they_are_published_and_lists_of_files(tmp_path):
     early, late = (HEADER + "\n" + "".join(rows) for rows in np.split(ROWS.splitlines(True), [3]))
     clutter = {"2015/": "", "__MACOSX/2015/._a.csv": b"\0\5\x16\7", "README.txt": "Our data", ".DS_Store": ""}
-    files = clutter | {
+    members = clutter | {
         "2015/a.txt": early,
         "licence.pdf": b"%PDF\0",
         "2015/b.zip": zipped({"b.CSV": late.replace(",", ";")}),
     }
     (tmp_path / "year.zip").write_bytes(
-        zipped(files | {"stations.csv": "id,name,latitude,longitude\n1,a,2,3"})
+        zipped(members | {"stations.csv": "id,name,latitude,longitude\n1,a,2,3"})
     )
     with pytest.warns(UserWarning, match="left out .*stations.csv"):
         assert_is_clean_result(read_trips(tmp_path / "year.zip", 2, BOUNDS))
