@@ -25,7 +25,18 @@ def compiler_options() -> dict[str, Any]:
     elif on_cpu() and not jax.config.read("jax_disable_most_optimizations"):
         # LLVM's higher levels take a quarter longer and gain nothing. By default it uses half of AVX-512.
         options = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
-    return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
+    chosen = os.environ.get("XLA_FLAGS", "")
+    return {name: value for name, value in options.items() if name not in chosen and _is_known(name, value)}
+
+
+@functools.cache
+def _is_known(name: str, value: Any) -> bool:
+    """A release of JAX may drop an option, and then refuses every program that names it."""
+    try:
+        jax.jit(lambda x: x).lower(0).compile({name: value})
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
 def traced_once[**Arguments, Answer](function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:

@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import Jaxpr, Primitive, subjaxprs
-from jax.interpreters import ad, batching, mlir
+from jax.extend.core import Jaxpr, subjaxprs
 
 
 def reads(function: Callable, *arguments: Any) -> bool:
@@ -37,19 +36,17 @@ def draws_at_random(program: Jaxpr) -> bool:
     return here or any(map(draws_at_random, subjaxprs(program)))
 
 
-def _refuse(*_: Any, message: str) -> Any:
-    raise ValueError(message)
+def _refused(leaf: Array, change: Array, message: str) -> Array:
+    """A tangent that raises only if a gradient needs it, so that `stop_gradient` on the answer works."""
 
+    def refuse(_: None, slope: Any) -> tuple[None]:
+        if not isinstance(slope, SymbolicZero):
+            raise ValueError(message)
+        return (None,)
 
-# A derivative that raises only if it is used, so that `stop_gradient` on the answer still works.
-_refusal = Primitive("refused_derivative")
-_refusal.def_abstract_eval(lambda tangent, message: tangent)
-_refusal.def_impl(_refuse)
-mlir.register_lowering(_refusal, _refuse)
-batching.defvectorized(_refusal)
-ad.primitive_transposes[_refusal] = lambda used, _, message: (
-    [None] if isinstance(used, ad.Zero) else _refuse(message=message)
-)
+    total = jax.custom_vjp(lambda x: jnp.sum(x))
+    total.defvjp(lambda x: (jnp.sum(x.value), None), refuse, symbolic_zeros=True)
+    return jax.jvp(total, (leaf,), (change,))[1]
 
 
 def guard_derivative[Answer](
@@ -71,7 +68,7 @@ def guard_derivative[Answer](
             if not isinstance(change, SymbolicZero) and (
                 message := objection(jax.tree.unflatten(structure, leaves), index)
             ):
-                refused = _refusal.bind(jnp.sum(change), message=message)
+                refused = _refused(leaves[index], change, message)
                 return answer, jax.tree.map(functools.partial(_in_place_of, refused), slopes)
         return answer, slopes
 

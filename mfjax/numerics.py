@@ -2,42 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mfjax.barriers import materialised
+from mfjax.compiling import on_cpu
+
 _SHORT = 12
-
-
-def settle(arrays: Any) -> Any:
-    """`arrays`, hidden from XLA's simplifier."""
-    return jax.lax.optimization_barrier(arrays)
-
-
-def once(array: Array) -> Array:
-    """A finite `array`, computed only once."""
-    return array / _hidden_ones(array)
-
-
-def _hidden_ones(array: Array) -> Array:
-    """Ones to divide by: XLA repeats a cheap step inside each kernel that reads it, but never a division."""
-    return jax.lax.stop_gradient(1 + 0 * array)
-
-
-@jax.custom_jvp
-def gradient_once(array: Array) -> Array:
-    """A finite `array`, whose gradient is computed only `once`."""
-    return array
-
-
-gradient_once.defjvps(lambda tangent, _, array: tangent / _hidden_ones(array))
-
-
-def in_row_order(matrix: Array) -> Array:
-    """`matrix` as a copy laid out row by row, so that XLA cannot fold a transpose into a product."""
-    return settle(matrix.ravel()).reshape(matrix.shape)
 
 
 def _reduce(pairwise: Callable, reduction: Callable, array: Array, axis: int) -> Array:
@@ -84,7 +57,7 @@ def _stacked(array: Array, axis: int, size: int) -> Array:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def largest(array: Array, axis: int) -> Array:
     """The maximum along a short axis."""
-    return once(_reduce(jnp.maximum, jnp.max, array, axis))
+    return materialised(_reduce(jnp.maximum, jnp.max, array, axis))
 
 
 @largest.defjvp
@@ -94,6 +67,11 @@ def _ties_share_the_derivative(
     best = largest(*primals, axis)
     ties = (primals[0] == jnp.expand_dims(best, axis)).astype(best.dtype)
     return best, jnp.sum(normalise(ties, axis) * tangents[0], axis)
+
+
+def expectation(values: Array, mass: Array) -> Array:
+    """Σ mass · values."""
+    return jnp.sum(mass * values, where=mass != 0)  # Without `where`, XLA would recompute `values` by rows.
 
 
 def mask(scores: Array, legal: Array) -> Array:
@@ -135,3 +113,13 @@ def log_boltzmann(scores: Array, temperature: Array | float, axis: int) -> Array
     gaps = below_best(scores, axis)
     soft = gaps / jnp.where(temperature > 0, temperature, 1)
     return log_softmax(mask(soft, ~((gaps < 0) & ((temperature == 0) | (soft < -1e29)))), axis)
+
+
+def sum_backwards(terms: Array, weights: Array) -> Array:
+    """G_t = terms_t + weights_t G_{t+1}."""
+
+    def add(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        return (now[0] + now[1] * later,) * 2
+
+    unroll = 1 if on_cpu() else 20
+    return jax.lax.scan(add, jnp.zeros_like(terms[0]), (terms, weights), reverse=True, unroll=unroll)[1]

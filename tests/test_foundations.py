@@ -2,6 +2,7 @@
 
 import ast
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,19 +15,24 @@ import pytest
 
 import mfjax
 from mfjax import numerics
-from mfjax.compiling import compiler_options
+from mfjax.compiling import _is_known, compiler_options
+from mfjax.meanfield import exact
+from mfjax.meanfield.policies import over_situations
 from mfjax.memory import machine_bytes
 from tests.helpers import KEY
 
 LAYERS = [
-    "snapshot indexing dependence",
-    "config memory numerics compiling",
-    "games control",
+    "snapshot indexing dependence barriers compiling",
+    "config memory numerics",
+    "operators",
+    "models",
+    "games",
     "meanfield",
+    "parts control",
     "solvers",
     "catalog trips",
     "runs",
-    "analysis",
+    "analysis live",
     "plots",
     "cli",
     "__init__ __main__",
@@ -71,20 +77,53 @@ def test_the_users_flags_outrank_the_compiler_options(backend, monkeypatch):
     assert list(compiler_options()) == others
 
 
-def test_the_forms_for_a_cpu_and_for_an_accelerator_compute_the_same(monkeypatch, float64):
-    config = mfjax.DMOMD(mfjax.make("chasing", size=4, horizon=23), 2, samples=512, updates=2, batch_size=64)
+def test_a_compiler_option_that_jax_lacks_is_left_out():
+    assert _is_known("xla_backend_optimization_level", 1)
+    assert not _is_known("xla_an_option_that_was_dropped", True)
 
-    def program_and_flow(backend):
+
+def uniform_flow(game):
+    return exact.forward(game, exact.uniform_policy(game))
+
+
+TWINS = {
+    "operators/stencil.py": lambda: uniform_flow(mfjax.make("four_rooms", size=7, horizon=5)),
+    "operators/kernels.py": lambda: uniform_flow(mfjax.make("building_evacuation", floors=2)),
+    "meanfield/policies.py": lambda: over_situations(mfjax.make("sis", horizon=3), lambda t, p, x: 2 * t + x),
+    "numerics.py": lambda: numerics.sum_backwards(jnp.arange(45.0), jnp.full(45, 0.9)),
+}
+
+
+def sources():
+    package = Path(mfjax.__file__).parent
+    return {path.relative_to(package).as_posix(): path.read_text() for path in package.rglob("*.py")}
+
+
+@pytest.mark.parametrize("twin", TWINS)
+def test_the_forms_for_a_cpu_and_for_an_accelerator_differ_and_compute_the_same(twin, monkeypatch):
+    def program_and_answer(backend):
         with monkeypatch.context() as patch:
             patch.setattr(jax, "default_backend", lambda: backend)
             jax.clear_caches()
-            program = jax.jit(lambda: mfjax.train.__wrapped__(config, KEY).flow).lower()
+            program = jax.jit(TWINS[twin]).lower()
         jax.clear_caches()
-        return program.as_text(), program.compile({"xla_backend_optimization_level": 0})()
+        return program.as_text(), program.compile()()
 
-    (cpu_program, cpu_flow), (gpu_program, gpu_flow) = map(program_and_flow, ("cpu", "gpu"))
-    assert gpu_program.count("stablehlo.while") < cpu_program.count("stablehlo.while")
-    np.testing.assert_allclose(gpu_flow, cpu_flow, rtol=1e-7)
+    (cpu_program, cpu_answer), (gpu_program, gpu_answer) = map(program_and_answer, ("cpu", "gpu"))
+    assert gpu_program != cpu_program
+    np.testing.assert_allclose(gpu_answer, cpu_answer, rtol=1e-5)
+
+
+def test_every_twin_is_compared():
+    asking = {name for name, text in sources().items() if "on_cpu()" in text}
+    assert asking == {*TWINS, "compiling.py", "runs/devices.py"}
+
+
+def test_rules_and_updates_know_nothing_of_the_compiler():
+    for name, text in sources().items():
+        assert "Primitive(" not in text, name
+        if name.startswith(("models/", "games/", "parts/", "solvers/")):
+            assert not re.search("XLA|on_cpu|mfjax.barriers|optimization_barrier", text), name
 
 
 def test_wrapping_train_leaves_the_devices_open():

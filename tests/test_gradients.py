@@ -50,11 +50,12 @@ def test_other_solvers_with_fixed_steps_match_finite_differences(config, float64
     assert both(1.0)[1] == pytest.approx(float(both(1.0001)[0] - both(0.9999)[0]) / 2e-4, rel=1e-4)
 
 
-@pytest.mark.parametrize("differentiate", [jax.grad, jax.jacfwd])
 @pytest.mark.parametrize("run", [mfjax.solve, lambda game: mfjax.train(mfjax.MFOMO(game), KEY)])
-def test_a_search_has_no_derivative_and_says_what_has(differentiate, run):
+def test_a_search_has_no_derivative_and_says_what_has(run):
     with pytest.raises(ValueError, match="logit_equilibrium"):
-        jax.jit(differentiate(lambda aversion: crowding(run, aversion))).lower(1.0)
+        jax.jit(jax.grad(lambda aversion: crowding(run, aversion))).lower(1.0)
+    with pytest.raises(TypeError, match="forward-mode"):
+        jax.jit(jax.jacfwd(lambda aversion: crowding(run, aversion))).lower(1.0)
 
 
 def test_a_deep_solver_has_no_derivative():

@@ -11,6 +11,8 @@ from jax import Array
 from jax.scipy import special, stats
 from jax.typing import ArrayLike
 
+from mfjax.barriers import materialised
+
 # On a torus, noise at least this wide is a short Fourier series, and narrower noise reaches only the
 # nearest image of a cell. Either way, what is left out is below 1e-9.
 _WIDE_NOISE = 0.08
@@ -65,6 +67,7 @@ class Grid:
 
         The kernel is a product over the axes, so no S × S matrix is formed.
         """
+        targets = materialised(targets)
         if self.periodic:
             # Without the checkpoint, the branch not taken would still fill its large residuals with zeros.
             narrow = jax.checkpoint(self._spread_by_edges)

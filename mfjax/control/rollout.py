@@ -9,7 +9,6 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mfjax.control.environment import Environment
-from mfjax.numerics import once
 
 Controller = Callable[[Array, Array], Array]
 """(t, μ [S]) ↦ the action in every cell [S, A]."""
@@ -54,7 +53,7 @@ def propagate(
     def step(mu: Array, t: Array) -> tuple[Array, tuple[Array, ...]]:
         seen = game.carry(t, mu)
         controls = controller(t, seen)
-        moved = game.grid.spread(seen, once(game.grid.centres + dynamics(t, seen, controls)), game.step_noise)
+        moved = game.grid.spread(seen, game.grid.centres + dynamics(t, seen, controls), game.step_noise)
         return moved, (moved, seen, controls[:, : len(game.action_limit)])
 
     start = game.start() if start is None else start

@@ -3,16 +3,14 @@
 import abc
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mfjax.compiling import on_cpu
 from mfjax.config import array, is_traced
-from mfjax.games.agents import over_agents
 from mfjax.games.kernels import TOLERANCE, Kernel, kernel_of
 from mfjax.games.simulator import Simulator
 from mfjax.indexing import strictly
@@ -31,29 +29,11 @@ class MeanField(NamedTuple):
 class Game(Simulator):
     """A game on states 0..S−1. Exact flows, Bellman backups and sampling all derive from `outcomes`."""
 
-    _TABLE_OF_RULE: ClassVar[dict[str, str]] = {
-        "outcomes": "kernel",
-        "legal": "legal_table",
-        "reward": "reward_table",
-        "terminal_reward": "terminal_table",
-    }
-
-    def __init_subclass__(cls) -> None:
-        """A parent's faster table states the parent's rule, so a class that changes the rule loses it.
-
-        A rule that reads its own table must name the class, as `self`'s table may be derived from the rule.
-        """
-        super().__init_subclass__()
-        for rule, table in cls._TABLE_OF_RULE.items():
-            nearest = next(names for names in map(vars, cls.__mro__) if rule in names or table in names)
-            if table not in nearest:
-                setattr(cls, table, getattr(Game, table))
-
     def __post_init__(self) -> None:
         sources = {"step": "outcomes", "reset": "initial_distribution", "summarise": "the rules that read it"}
         for name, source in sources.items():
             self.require(
-                getattr(type(self), name) is getattr(Game, name),
+                not self.overrides(Game, name),
                 f"exact flows would ignore your `{name}`, which a Game derives; override {source} instead",
             )
         super().__post_init__()
@@ -87,11 +67,19 @@ class Game(Simulator):
 
     # The rest derives from the rules above. Tables are [P, A, S], as states last is what vectorises.
 
+    def overrides(self, parent: type, *rules: str) -> bool:
+        """Whether one of `rules` is not `parent`'s, so that a faster table of `parent`'s does not hold."""
+        return any(getattr(type(self), rule) is not getattr(parent, rule) for rule in rules)
+
     def over_agents(self, rule: Callable[[Array, Array, Array, Array], Any], t: Any = 0) -> Any:
         """`rule(t, population, state, action)` for every agent, as [..., P, A, S]."""
         sizes = self.num_populations, self.num_states, self.num_actions
         rule = rule if self.is_built_in else strictly(rule, (self.horizon, *sizes))
-        return over_agents(partial(rule, t), sizes)
+        over_actions = jax.vmap(jax.vmap(partial(rule, t), (None, 0, None), -1), (None, None, 0), -2)
+        populations, states, actions = map(jnp.arange, sizes)
+        if self.num_populations == 1:
+            return jax.tree.map(lambda table: table[..., None, :, :], over_actions(0, states, actions))
+        return jax.vmap(over_actions, (0, None, None), -3)(populations, states, actions)
 
     def legal_table(self) -> Array:
         """[A, S]."""
@@ -177,16 +165,10 @@ def given_or(given: Any, default: Any) -> Array:
     return jnp.asarray(default if given is None else given)
 
 
-def draw(luck: Array, probabilities: Array) -> Array:
-    """An index drawn from `probabilities` [K], by one number `luck` that is uniform on [0, 1)."""
-    size = len(probabilities)
-    # Among few, a count vectorises better than a search, and on a CPU a product than a running sum.
-    few = size <= 32
-    if few and on_cpu():
-        cumulative = jnp.matmul(probabilities, np.triu(np.ones((size, size))), precision="highest")
-    else:
-        cumulative = jnp.cumsum(probabilities)
-    level = cumulative[-1] * (1 - luck)  # Above 0, so that no mass means no draw.
+def draw(uniform: Array, probabilities: Array) -> Array:
+    """An index drawn from `probabilities` [K], by one number that is `uniform` on [0, 1)."""
+    cumulative, few = jnp.cumsum(probabilities), len(probabilities) <= 32
+    level = cumulative[-1] * (1 - uniform)  # Above 0, so that no mass means no draw.
     return jnp.searchsorted(cumulative, level, method="compare_all" if few else "scan").astype(int)
 
 

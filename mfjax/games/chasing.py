@@ -72,5 +72,4 @@ class Chasing(GridGame):
 
 def encounters(weights: Array, field: MeanField, state: Array) -> Array:
     """Σ_j weights_j μ^j(x), for `weights` [P]."""
-    # Term by term, since a product over `mu[:, state]` would transpose the crowd's table.
-    return jnp.asarray(sum(weight * mu[state] for weight, mu in zip(weights, field.mu, strict=True)))
+    return jnp.matmul(weights, field.mu, precision="highest")[state]

@@ -4,16 +4,15 @@ import abc
 import functools
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from mfjax.config import is_traced, real
 from mfjax.games.base import Game, MeanField, ramps_and_bumps
-from mfjax.games.kernels import Kernel, distribution_or_nan
+from mfjax.games.kernels import Kernel, constant
 from mfjax.games.stencil import STAY, Moves, Shifts, Stencil
-from mfjax.numerics import settle, total
+from mfjax.numerics import total
 
 Cells = tuple[tuple[int, int], ...]
 
@@ -23,11 +22,6 @@ class GridGame(Game):
 
     A subclass gives `layout` as (height, width), `slips` and its rewards.
     """
-
-    _TABLE_OF_RULE: ClassVar[dict[str, str]] = Game._TABLE_OF_RULE | {
-        "targets": "kernel",
-        "passable": "kernel",
-    }
 
     moves: ClassVar[Moves] = ((0, -1), (-1, 0), STAY, (1, 0), (0, 1))
 
@@ -109,13 +103,11 @@ class GridGame(Game):
         return targets[moved], self.slips(jnp.asarray(self.passable().T)[moved])
 
     def kernel(self, t: Array, field: MeanField) -> Kernel:
-        if STAY not in (shifts := self._shifts()).moves:
+        if STAY not in self._shifts().moves or self.overrides(GridGame, "outcomes", "targets", "passable"):
             return super().kernel(t, field)
-        # Settling spares the compiler from folding grid-sized constants, which is slow.
-        passable = settle(jnp.asarray(self.passable()))
-        slips = distribution_or_nan(jax.vmap(self.slips, 1, 1)(passable), 0)
-        slips = jnp.where(settle(jnp.asarray(self.walls()).ravel()) & jnp.isnan(slips), 0, slips)
-        return Stencil.of(shifts, passable, slips, blocked_is_legal=type(self).legal is not WalledGame.legal)
+        passable, walls = constant(self.passable()), constant(np.ravel(self.walls()).astype(bool))
+        anywhere = self.overrides(WalledGame, "legal")
+        return Stencil.of(self._shifts(), passable, walls, self.slips, blocked_is_legal=anywhere)
 
 
 @functools.lru_cache(maxsize=4)
@@ -140,7 +132,7 @@ class WalledGame(GridGame):
         return jnp.asarray(self.passable().T)[state]
 
     def legal_table(self) -> Array:
-        return settle(jnp.asarray(self.passable()))
+        return super().legal_table() if self.overrides(WalledGame, "legal") else constant(self.passable())
 
     def slips(self, passable: Array) -> Array:
         slipped = jnp.where(passable, self.noise / total(passable.astype(float), 0), 0)

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mfjax.barriers import materialised, opaque
 from mfjax.compiling import on_cpu
-from mfjax.numerics import gradient_once, once, settle, spread, total
+from mfjax.numerics import spread, total
 
 TOLERANCE = 1e-4
 """How far from 1 a sum of probabilities may be."""
@@ -46,7 +47,7 @@ class Sparse(NamedTuple):
 
     def pull(self, values: Array) -> Array:
         ahead = values.ravel().at[self.successors].get(mode="promise_in_bounds")
-        return gradient_once(total(self.probabilities * ahead[..., : values.shape[-1]], 0))
+        return total(self.probabilities * ahead[..., : values.shape[-1]], 0)
 
 
 def _stored(table: Array) -> Array:
@@ -56,7 +57,7 @@ def _stored(table: Array) -> Array:
     """
     if not on_cpu() or table.shape[-1] < 128:
         return table
-    return settle(jnp.concatenate(settle([table, jnp.zeros_like(table[..., :1])]), -1))
+    return opaque(jnp.concatenate(opaque([table, jnp.zeros_like(table[..., :1])]), -1))
 
 
 class Dense(NamedTuple):
@@ -80,6 +81,11 @@ class Dense(NamedTuple):
         return pulled.reshape(1, *self.matrix.shape[1:])
 
 
+def constant(table: np.ndarray) -> Array:
+    """A table as large as the states, for use in a compiled program."""
+    return opaque(jnp.asarray(table))
+
+
 def kernel_of(successors: Array, probabilities: Array, legal: Array) -> Kernel:
     """From outcomes [K, P, A, S]. Over a few states, a matrix is about as small and several times as fast."""
     sparse, (outcomes, populations, _, states) = Sparse.of(successors, probabilities, legal), successors.shape
@@ -96,7 +102,7 @@ def distribution_or_nan(probabilities: Array, axis: int) -> Array:
     """
     mass = jnp.expand_dims(total(jnp.where(probabilities >= 0, probabilities, jnp.nan), axis), axis)
     sound = jnp.abs(mass - 1) <= TOLERANCE
-    return jnp.where(sound, probabilities * once(1 / jnp.where(sound, mass, 1)), jnp.nan)
+    return jnp.where(sound, probabilities * materialised(1 / jnp.where(sound, mass, 1)), jnp.nan)
 
 
 def _sound_or_nan(probabilities: Array, legal: Array) -> Array:

@@ -7,7 +7,6 @@ from jax import Array
 
 from mfjax.config import Config, count, real
 from mfjax.games.base import FreeStart, MeanField, ramps_and_bumps
-from mfjax.numerics import once
 
 
 class QuadraticCosts(Config):
@@ -79,7 +78,7 @@ class LinearQuadratic(QuadraticCosts, FreeStart):
     def nearest(self, position: Array) -> Array:
         """The nearest state. Halves go to even, and a position within rounding error of a half is one."""
         resolution = 2 ** (jnp.finfo(position.dtype).nmant // 2 + 2)
-        return once(jnp.round(jnp.round(position * resolution) / resolution))
+        return jnp.round(jnp.round(position * resolution) / resolution)
 
     def reward(self, t: Array, population: Array, state: Array, action: Array, field: MeanField) -> Array:
         return self.running_reward(action - self.max_action, self.gap(state, field))

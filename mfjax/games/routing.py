@@ -7,7 +7,6 @@ from jax import Array
 
 from mfjax.config import array, count, flag, is_traced, pairs, real
 from mfjax.games.base import Game, MeanField, given_or
-from mfjax.numerics import once
 
 Links = tuple[tuple[str, str], ...]
 _BRAESS = (("A", "B"), ("A", "C"), ("B", "C"), ("B", "D"), ("C", "D"))
@@ -130,10 +129,7 @@ class Routing(Game):
         return np.array([row + [-1] * (most - len(row)) for row in leaving])
 
     def legal(self, state: Array) -> Array:
-        return Routing.legal_table(self)[:, state]
-
-    def legal_table(self) -> Array:
-        return self._by_state((self.exits().T >= 0) | (np.arange(self.num_actions)[:, None] == 0))
+        return jnp.asarray((self.exits() >= 0) | (np.arange(self.num_actions) == 0))[state // self.layout[1]]
 
     def observe(self, state: Array) -> Array:
         place, wait = jnp.divmod(state, self.layout[1])
@@ -152,10 +148,10 @@ class Routing(Game):
         time = free_time + slope * load**self.power
         steps = time / self.dt * (1 + 1e-6)  # A whole number of steps survives rounding.
         steps = steps if self.interpolate else jnp.floor(steps)
-        return once(jnp.pad(jnp.clip(steps - 1, 0, self.horizon), (0, len(self.trips) + 1)))
+        return jnp.pad(jnp.clip(steps - 1, 0, self.horizon), (0, len(self.trips) + 1))
 
     def _by_state(self, by_place: np.ndarray) -> Array:
-        """[..., places] → [..., S]. Indexed by the state itself, a table needs no gather."""
+        """[..., places] → [..., S]."""
         return jnp.asarray(by_place.repeat(self.layout[1], -1))
 
     def _onward(self) -> np.ndarray:
@@ -172,8 +168,8 @@ class Routing(Game):
     def outcomes(
         self, t: Array, population: Array, state: Array, action: Array, field: MeanField
     ) -> tuple[Array, Array]:
-        place, slot = (jnp.asarray(x)[state] for x in np.divmod(np.arange(self.num_states), self.layout[1]))
-        wait = self._waits(field)[place]
+        slot = state % self.layout[1]
+        wait = jnp.repeat(self._waits(field), self.layout[1])[state]
         waits, odds = wait.astype(int)[None], jnp.ones(1)
         if self.interpolate:
             waits, odds = (

@@ -1,5 +1,6 @@
 """The kernel of a grid game: a move and then a slip, each applied as shifts of the whole grid."""
 
+from collections.abc import Callable
 from typing import Self
 
 import jax
@@ -8,9 +9,10 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from mfjax.barriers import opaque, with_adjoint
 from mfjax.compiling import on_cpu
-from mfjax.games.linear import apply_linear
-from mfjax.numerics import settle, total
+from mfjax.games.kernels import distribution_or_nan
+from mfjax.numerics import total
 
 Moves = tuple[tuple[int, int], ...]
 STAY = (0, 0)
@@ -55,16 +57,21 @@ class Stencil(struct.PyTreeNode):
     """The same, listed under the cell of arrival."""
 
     @classmethod
-    def of(cls, shifts: Shifts, passable: Array, slips: Array, *, blocked_is_legal: bool) -> Self:
+    def of(
+        cls, shifts: Shifts, passable: Array, walls: Array, slips_at: Callable, *, blocked_is_legal: bool
+    ) -> Self:
+        """`slips_at` gives a cell's law of slips from its column of `passable`. `walls` is [S]."""
+        slips = distribution_or_nan(jax.vmap(slips_at, 1, 1)(passable), 0)
+        slips = jnp.where(walls & jnp.isnan(slips), 0, slips)
         stays = ~np.any(shifts.moves, 1)[:, None]
         slips = jnp.where(passable, slips, 0) + jnp.where(stays, total(jnp.where(passable, 0, slips), 0), 0)
         return cls(shifts, passable if blocked_is_legal else None, slips, jnp.stack(shifts.read(slips, -1)))
 
     def push(self, joint: Array) -> Array:
-        return apply_linear(Stencil._push, Stencil._pull, self, joint)
+        return with_adjoint(Stencil._push, Stencil._pull, self, joint)
 
     def pull(self, values: Array) -> Array:
-        return apply_linear(Stencil._pull, Stencil._push, self, values)
+        return with_adjoint(Stencil._pull, Stencil._push, self, values)
 
     @jax.jit
     def _push(self, joint: Array) -> Array:
@@ -92,15 +99,15 @@ def _with_margins(array: Array, size: int) -> Array:
     margin = np.zeros((*array.shape[:-1], size), array.dtype)
     if not on_cpu():
         return jnp.concatenate([margin, array, margin], -1)
-    # XLA would refill a constant of equal entries at every step. And unless settled, this copy would become
+    # XLA would refill a constant of equal entries at every step. And unless opaque, this copy would become
     # a pad, with bounds checks in every read.
     margin.flat[:1] = -0.0
-    return settle(jnp.concatenate([margin, settle(array), margin], -1))
+    return opaque(jnp.concatenate([margin, opaque(array), margin], -1))
 
 
 def _with_wrapped_margins(array: Array, size: int) -> Array:
     """`array`, continued periodically by this many entries at each end of its last axis."""
-    return settle(jnp.pad(settle(array), [(0, 0)] * (array.ndim - 1) + [(size, size)], "wrap"))
+    return opaque(jnp.pad(opaque(array), [(0, 0)] * (array.ndim - 1) + [(size, size)], "wrap"))
 
 
 def _sum(arrays: list[Array]) -> Array:

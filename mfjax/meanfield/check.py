@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mfjax.barriers import opaque
 from mfjax.compiling import TunedJit
 from mfjax.games.base import Game, MeanField
 from mfjax.games.kernels import TOLERANCE
@@ -15,7 +16,7 @@ from mfjax.games.simulator import Simulator
 from mfjax.indexing import misreading
 from mfjax.meanfield import exact
 from mfjax.meanfield.sampling import Episodes, roll_out
-from mfjax.numerics import normalise, settle, total
+from mfjax.numerics import normalise, total
 
 
 def check(game: Simulator) -> None:
@@ -107,18 +108,18 @@ def _follow_until_a_fault(game: Game) -> tuple[Array, Array, Array, Array]:
     _, t, mu = jax.lax.while_loop(
         lambda carry: carry[0], advance, (jnp.array(True), jnp.zeros((), int), start)
     )
-    return start, settle(game.legal_table()).any(0), t, mu
+    return start, opaque(game.legal_table()).any(0), t, mu
 
 
 @jax.jit
 def _inspect(game: Game, t: Array, mu: Array) -> tuple[dict[str, tuple[Array, Array]], Array]:
     """For each kind of fault, where it occurs and with what value, both [P, A, S]. Also the next μ."""
     game = game.on_device()
-    legal = settle(game.legal_table())  # Or XLA folds the tables as constants, which is slow.
+    legal = opaque(game.legal_table())  # Or XLA folds the tables as constants, which is slow.
     joint = mu[:, None] * normalise(legal.astype(float), 0)
     field, acting = MeanField(mu, joint.swapaxes(1, 2)), legal & (t < game.horizon)
     decision = jnp.minimum(t, game.horizon - 1)
-    successors, probabilities = settle(game.outcome_table(decision, field))
+    successors, probabilities = opaque(game.outcome_table(decision, field))
     outside = ((successors < 0) | (successors >= game.num_states)) & (probabilities != 0)
     lowest, totals = probabilities.min(0), total(probabilities, 0)
     rewards = game.reward_table(decision, field)

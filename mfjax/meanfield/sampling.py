@@ -84,9 +84,9 @@ def roll_out(
         return over_crowd(lambda _, key: jax.random.uniform(key), action_keys), move_keys
 
     def advance(states: Any, now: tuple[Array, Any]) -> tuple[Any, Episodes]:
-        t, (luck, move_keys) = now[0], now[1] if drawn_ahead else randomness(now[1])
+        t, (uniform, move_keys) = now[0], now[1] if drawn_ahead else randomness(now[1])
         probabilities, notes = over_crowd(lambda p, x: behaviour(t, p, x), states)
-        actions = over_crowd(lambda _, luck, odds: draw(luck, odds), luck, probabilities)
+        actions = over_crowd(lambda _, uniform, odds: draw(uniform, odds), uniform, probabilities)
         field = field_at(t, states, actions)
         rewards = over_crowd(lambda p, x, a: reward(t, p, x, a, field), states, actions)
         moved, sound = over_crowd(

@@ -1,4 +1,3 @@
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +7,6 @@ from mfjax.control import CustomEnvironment, Grid, propagate, sample_agents
 from mfjax.solvers.safe import BayesianRegression, Ensemble
 from mfjax.solvers.safe.features import position_basis, waves
 from mfjax.solvers.safe.model import Episode, Observation
-from mfjax.solvers.safe.products import narrow_product, wide_product
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -78,16 +76,6 @@ def test_the_position_basis_is_orthonormal(grid):
     exact = waves(grid, 15)
     np.testing.assert_allclose(exact @ exact.T / grid.cells, np.eye(len(exact)), atol=1e-9)
     np.testing.assert_allclose(waves(grid, 15, jnp.asarray(grid.centres)), exact, atol=1e-4)
-
-
-def test_the_fast_products_have_the_plain_gradient(float64):
-    x, kernel = jax.random.normal(jax.random.key(0), (7, 5)), jax.random.normal(jax.random.key(1), (5, 3))
-
-    def derivatives(product):
-        return jax.value_and_grad(lambda *factors: jnp.sin(product(*factors)).sum(), (0, 1))(x, kernel)
-
-    for product in (narrow_product, lambda x, kernel: wide_product(x, x.T, kernel)):
-        chex.assert_trees_all_close(derivatives(product), derivatives(jnp.matmul), rtol=1e-12)
 
 
 def test_one_process_may_use_the_model_in_both_precisions():

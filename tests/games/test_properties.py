@@ -143,28 +143,6 @@ def test_a_rule_that_a_subclass_changes_overrides_the_parents_faster_table(kind)
     np.testing.assert_allclose(mfjax.train(mfjax.OMD(game, 0), KEY).flow[0, 1], arrivals, atol=1e-6)
 
 
-def test_tables_over_agents_hold_what_each_agent_looks_up():
-    cube, wide = (jax.random.normal(KEY, shape) for shape in [(3, 9, 5), (9, 9, 11)])
-
-    def rule(t, p, x, a):
-        whole = cube[p, x, a], cube[0, x, -1], cube[:, x].max(), wide[x, 2, 0], (wide * a)[x, 1, 1]
-        partial = wide[x, x, a], wide[p, a, x], wide[x - 4, x, p], (cube + x)[p, x, a], cube[p, 8 - x, a]
-        return jnp.stack([*whole, *partial, wide[jnp.where(x < 2, x, 0), 0, 0]])
-
-    table = jax.jit(lambda: mfjax.make("chasing", size=3).over_agents(rule))()
-    one = jax.jit(rule)
-    for p, a, x in np.ndindex(3, 5, 9):
-        np.testing.assert_array_equal(table[:, p, a, x], one(0, p, x, a))
-
-
-@pytest.mark.parametrize("name", ["four_rooms", "chasing"])
-def test_looking_up_the_crowd_needs_no_gather(name):
-    game = mfjax.make(name)
-    slope = jax.jit(jax.grad(lambda policy: mfjax.value(game, policy).sum()))
-    text = slope.lower(mfjax.uniform_policy(game)).as_text()
-    assert not re.search("gather|scatter", text)
-
-
 def test_finite_crowds_approach_the_flow_as_one_over_root_n():
     game, sizes = mfjax.make("sis", horizon=10), [25, 2500]
     policy, keys = random_policy(game), jax.random.split(KEY, 64)

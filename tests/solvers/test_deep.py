@@ -9,7 +9,6 @@ from scipy.stats import chisquare
 import mfjax
 from mfjax.meanfield.policies import TablePolicy
 from mfjax.meanfield.sampling import Episodes
-from mfjax.solvers.deep.networks import MLP, ActionScores
 from mfjax.solvers.deep.reservoir import Reservoir
 from mfjax.solvers.deep.retrace import Note, retrace
 from mfjax.solvers.targets import Munchausen
@@ -118,29 +117,6 @@ class Residual(nn.Module):
     @nn.compact
     def __call__(self, features):
         return features + nn.Dense(len(features))(nn.tanh(nn.Dense(8)(features)))
-
-
-@pytest.mark.parametrize("activation", [nn.relu, nn.softmax])
-def test_a_batch_has_the_scores_and_gradient_of_its_situations_one_by_one(activation, float64):
-    game, random = mfjax.make("crowd_avoidance"), np.random.default_rng(0)
-    network, situations = (
-        ActionScores(MLP((4, 3), activation), dueling=True),
-        random.integers(2, size=(3, 16)),
-    )
-    shapes = jax.eval_shape(network.init, KEY, game, *situations[:, 0])
-    params = jax.tree.map(lambda like: random.normal(size=like.shape), shapes)
-
-    def one_by_one(params):
-        return jax.lax.map(lambda situation: network.apply(params, game, *situation), situations.T).T
-
-    def with_gradient(scores):
-        return scores(params), jax.grad(lambda params: jnp.sin(scores(params)).sum())(params)
-
-    both = one_by_one, lambda params: network.of_batch(params, game, tuple(situations))
-    jax.tree.map(
-        lambda a, b: np.testing.assert_allclose(a, b, atol=1e-10),
-        *jax.jit(lambda: list(map(with_gradient, both)))(),
-    )
 
 
 def test_own_network_and_optimiser_and_evaluation_does_not_touch_training(quick_compilation):

@@ -12,13 +12,11 @@ from flax import struct
 from flax.errors import InvalidRngError, ModifyScopeVariableError
 from jax import Array
 
-from mfjax.compiling import on_cpu
 from mfjax.games import Simulator
 from mfjax.games.base import ramps
 from mfjax.indexing import until_horizon
 from mfjax.meanfield.policies import Policy
-from mfjax.numerics import in_row_order, log_boltzmann, log_softmax, mask
-from mfjax.solvers.deep.columns import dense
+from mfjax.numerics import log_boltzmann, log_softmax, mask
 
 _RANDOM = (
     "draws random numbers, as dropout does, but a policy must give the same answer each time: "
@@ -50,11 +48,11 @@ class MLP(nn.Module):
         super().__post_init__()
 
     @nn.compact
-    def __call__(self, features: Array, columns: bool = False) -> Array:
+    def __call__(self, features: Array) -> Array:
         initialiser = nn.initializers.lecun_uniform()
         for width in self.widths:
             layer = nn.Dense(width, kernel_init=initialiser, param_dtype=features.dtype)
-            features = self.activation(dense(layer, features, columns))
+            features = self.activation(layer(features))
         return features
 
 
@@ -65,15 +63,14 @@ class ActionScores(nn.Module):
     dueling: bool
 
     @nn.compact
-    def __call__(
-        self, game: Simulator, t: Array, population: Array, state: Any, columns: bool = False
-    ) -> Array:
-        describe = functools.partial(_features_and_legal, game)
-        features, legal = (jax.vmap(describe, 0, -1) if columns else describe)(t, population, state)
-        hidden = self.torso(features, columns) if columns else self.torso(features)
+    def __call__(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
+        features = [game.observe(state), ramps(t, game.horizon)]
+        if game.num_populations > 1:
+            features.append(jax.nn.one_hot(population, game.num_populations))
+        hidden, legal = self.torso(jnp.concatenate(features).astype(float)), game.legal(state)
         outputs = game.num_actions + self.dueling
         head = nn.Dense(outputs, kernel_init=nn.initializers.zeros, param_dtype=hidden.dtype)
-        scores = dense(head, hidden, columns)
+        scores = head(hidden)
         if not self.dueling:
             return scores
         value, advantages = scores[-1], 2 * scores[:-1]
@@ -98,20 +95,7 @@ class ActionScores(nn.Module):
     @nn.nowrap
     def of_batch(self, params: Any, game: Simulator, situations: tuple[Array, Array, Any]) -> Array:
         """[A, B]: the scores of B situations (t, population, state)."""
-        scores: Callable = functools.partial(self.apply, params, game)
-        torso, size = self.torso, len(situations[0])
-        # Other networks may mix features along their last axis. A small batch does not repay the transposes.
-        plain = type(torso) is MLP and torso.activation is nn.relu
-        if on_cpu() and plain and all(size >= 4 * width for width in torso.widths):
-            return in_row_order(scores(*situations, columns=True))
-        return jax.vmap(scores, 0, -1)(*situations)
-
-
-def _features_and_legal(game: Simulator, t: Array, population: Array, state: Any) -> tuple[Array, Array]:
-    features = [game.observe(state), ramps(t, game.horizon)]
-    if game.num_populations > 1:
-        features.append(jax.nn.one_hot(population, game.num_populations))
-    return jnp.concatenate(features).astype(float), game.legal(state).astype(float)
+        return jax.vmap(functools.partial(self.apply, params, game), 0, -1)(*situations)  # type: ignore[return-value]
 
 
 class NetworkPolicy(Policy):

@@ -15,10 +15,10 @@ from mfjax.config import Config, count, flag, real, static
 from mfjax.games import MeanField, Simulator
 from mfjax.meanfield.sampling import Episodes, moves_repeat, roll_out
 from mfjax.memory import require_memory
-from mfjax.numerics import log_boltzmann, mask, normalise
+from mfjax.numerics import log_boltzmann, mask, normalise, sum_backwards
 from mfjax.solvers.deep.floor import floored
 from mfjax.solvers.deep.networks import MLP, ActionScores, fit, muon, trainable
-from mfjax.solvers.deep.retrace import Note, importance, pick, retrace, sum_backwards
+from mfjax.solvers.deep.retrace import Note, importance, pick, retrace
 from mfjax.solvers.targets import Munchausen
 
 type Finished = optax.GradientTransformation | optax.MultiSteps

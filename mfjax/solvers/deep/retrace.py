@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.compiling import on_cpu
 from mfjax.meanfield.sampling import Episodes
-from mfjax.numerics import total
+from mfjax.numerics import sum_backwards, total
 from mfjax.solvers.targets import Munchausen
 
 
@@ -45,16 +44,6 @@ def importance(episodes: Episodes) -> Array:
     """[T, P, N]: min(1, π/behaviour) of each action taken. It is near 0 for one that only explores."""
     log_policy, behaviour = (pick(column, episodes.actions) for column in episodes.notes[1:])
     return jnp.minimum(1, jnp.exp(log_policy) / behaviour)
-
-
-def sum_backwards(terms: Array, weights: Array) -> Array:
-    """G_t = terms_t + weights_t G_{t+1}."""
-
-    def add(later: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        return (now[0] + now[1] * later,) * 2
-
-    unroll = 1 if on_cpu() else 20
-    return jax.lax.scan(add, jnp.zeros_like(terms[0]), (terms, weights), reverse=True, unroll=unroll)[1]
 
 
 def pick(scores: Array, actions: Array, axis: int = -1) -> Array:

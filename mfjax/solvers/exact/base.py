@@ -9,7 +9,7 @@ from mfjax.config import array
 from mfjax.games import Game
 from mfjax.meanfield import exact
 from mfjax.meanfield.policies import require_enumerable, tabulate, to_internal, to_public
-from mfjax.numerics import mask, normalise, settle, total
+from mfjax.numerics import mask, normalise, total
 from mfjax.solvers.base import Metrics, Result
 from mfjax.solvers.iterative import GameSolver
 
@@ -70,7 +70,7 @@ class ExactSolver(GameSolver[ExactState]):
     def init(self, key: Array) -> ExactState:
         given = self.initial_policy
         policy = exact.uniform_policy(self.game) if given is None else to_internal(tabulate(self.game, given))
-        start = self.adopt(settle(policy))  # Or XLA compiles a second flow, for this constant.
+        start = self.adopt(policy)
         return start._replace(memory=self.first_memory(start))
 
     def evaluate(self, state: ExactState) -> Metrics:

@@ -8,7 +8,7 @@ import optax
 from jax import Array
 
 from mfjax.config import real
-from mfjax.numerics import mask, once, softmax
+from mfjax.numerics import mask, softmax
 from mfjax.solvers.exact.base import BARRED, ExactState
 from mfjax.solvers.exact.search import Searcher
 
@@ -39,5 +39,5 @@ class ExploitabilityDescent(Searcher):
 
         logits, opt_state = iterate
         gradient, state = jax.grad(loss, has_aux=True)(logits)
-        updates, opt_state = self.optimizer.update(once(gradient), opt_state)
+        updates, opt_state = self.optimizer.update(gradient, opt_state)
         return (optax.apply_updates(logits, updates), opt_state), state

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.numerics import below_best, mask, once, total
+from mfjax.numerics import below_best, expectation, mask, total
 from mfjax.solvers.exact.base import BARRED, ExactState
 
 _LOWEST_LOGIT = -30.0  # As good as no mass, yet near enough to come back.
@@ -48,9 +48,9 @@ class Mirror(NamedTuple):
 
         def gaps(logits: Array) -> tuple[ExactState, Array]:
             state, q = look(logits, worst)
-            return state, once(jnp.maximum(below_best(mask(q, legal), -2), -worst) * legal)
+            return state, jnp.maximum(below_best(mask(q, legal), -2), -worst) * legal
 
-        base = once(self.logits + self.velocity)
+        base = self.logits + self.velocity
         here, q = gaps(base)
         rate = jnp.where(self.rate == 0, -first_step / q.min(where=base > BARRED, initial=-1e-20), self.rate)
         ahead, q_ahead = gaps(base + rate * q)
@@ -58,10 +58,9 @@ class Mirror(NamedTuple):
 
         def inner(left: Array, right: Array) -> Array:
             """The Fisher metric, if `right` has mean 0: covariance over actions, where the crowd is."""
-            # Without `where`, XLA draws `total` into this sum and copies each action's row for it.
-            return jnp.sum(mu * total(policy * left * right, -2), where=mu != 0)
+            return expectation(total(policy * left * right, -2), mu)
 
-        trial, step = (once(rate * (x - total(policy * x, -2)[:, :, None])) for x in (q, q_ahead))
+        trial, step = (rate * (x - total(policy * x, -2)[:, :, None]) for x in (q, q_ahead))
         change = jnp.sqrt(inner(step - trial, step - trial) / jnp.maximum(inner(trial, trial), 1e-30))
         smooth, size = change < 1, jnp.sqrt(inner(step, step)) / rate
         forced, penalised = ~smooth & (rate <= self.least_rate), q_ahead == -worst

@@ -5,7 +5,7 @@ from jax import Array
 
 from mfjax.config import real
 from mfjax.meanfield import exact
-from mfjax.numerics import below_best, log_softmax, mask, normalise, once
+from mfjax.numerics import below_best, log_softmax, mask, softmax
 from mfjax.solvers.exact.base import ExactSolver, ExactState
 from mfjax.solvers.targets import Munchausen
 
@@ -24,9 +24,8 @@ class OMD(ExactSolver):
 
     def update(self, state: ExactState, iteration: Array) -> ExactState:
         # Only differences between actions matter, and keeping the best at 0 saves float32's digits for them.
-        scores = once(below_best(state.memory + self.learning_rate * self.policy_q(state), -2))
-        # The bound changes nothing, but XLA runs a lone `exp` at a third of the speed.
-        return self.adopt(normalise(jnp.exp(jnp.maximum(scores, -1e30)), -2), scores)
+        scores = below_best(state.memory + self.learning_rate * self.policy_q(state), -2)
+        return self.adopt(softmax(scores, -2), scores)
 
 
 class MunchausenOMD(ExactSolver):

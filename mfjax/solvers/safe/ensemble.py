@@ -81,6 +81,8 @@ class Ensemble(Model):
         return Committee(members, inputs, moves, count=jnp.zeros((), int))
 
     def fit(self, game: Environment, belief: Committee, episode: Episode, key: Array) -> Committee:
+        import distrax  # Here, as it takes a second to load.
+
         belief = _remember(game, belief, episode)
         inputs, moves, filled = belief.inputs, belief.moves, jnp.arange(_MEMORY) < belief.count
         scale = jnp.sqrt(jnp.mean(moves**2, where=filled[:, None]))
@@ -91,13 +93,12 @@ class Ensemble(Model):
             ),
         )
 
-        def errors(weights: Any, rows: Array) -> tuple[Array, Array]:
+        def law(weights: Any, rows: Array) -> Any:
             mean, log_variance = self._network(game).apply(weights, inputs[rows])
-            return (moves[rows] / scale - mean) ** 2, log_variance
+            return distrax.Normal(mean, jnp.exp(log_variance / 2))
 
         def loss(weights: Any, rows: Array) -> Array:
-            squared, log_variance = errors(weights, rows)
-            return jnp.mean(log_variance + squared * jnp.exp(-log_variance)) / 2
+            return -law(weights, rows).log_prob(moves[rows] / scale).mean()
 
         def update(carry: tuple[Any, Any], rows: Array) -> tuple[tuple[Any, Any], Any]:
             weights, moments = carry
@@ -114,7 +115,8 @@ class Ensemble(Model):
             left_out = jax.random.choice(test_key, len(filled), (_VALIDATION,), p=filled & (repeats == 0))
             _, history = jax.lax.scan(update, (weights, optimiser.init(weights)), batches)
             history = jax.tree.map(lambda leaf: leaf[::_EPOCH], history)
-            best = jnp.argmin(jax.lax.map(lambda weights: errors(weights, left_out)[0].mean(), history))
+            means = jax.lax.map(lambda weights: law(weights, left_out).mean(), history)
+            best = jnp.argmin(jnp.mean((means - moves[left_out] / scale) ** 2, (1, 2)))
             return jax.tree.map(lambda leaf: leaf[best], history)
 
         weights = jax.vmap(fit_member)(belief.members.weights, jnp.arange(self.members))

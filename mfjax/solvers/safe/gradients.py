@@ -6,7 +6,6 @@ import numpy as np
 from jax import Array
 
 from mfjax.control.rollout import Dynamics
-from mfjax.numerics import once
 
 
 @jax.custom_vjp
@@ -35,7 +34,7 @@ def with_secants(dynamics: Dynamics, limit: Array, reach: Array) -> Dynamics:
         fixed = jax.lax.stop_gradient(controls[:, :axes])
         offsets = np.concatenate([np.eye(axes), -np.eye(axes)])[:, None] * reach * limit
         nearby = jnp.clip(fixed + offsets, -limit, limit)  # [2A, S, A]
-        moved = jax.lax.stop_gradient(once(jax.vmap(at, (None, 0))(mu, nearby)))
+        moved = jax.lax.stop_gradient(jax.vmap(at, (None, 0))(mu, nearby))
         slopes = (moved[:axes] - moved[axes:]) / jnp.sum(nearby[:axes] - nearby[axes:], axis=2, keepdims=True)
         return _tilted(at(finite_gradient(mu), fixed), controls[:, :axes], slopes)
 

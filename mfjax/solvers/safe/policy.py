@@ -9,9 +9,7 @@ import numpy as np
 from jax import Array
 
 from mfjax.control.grid import Grid
-from mfjax.numerics import in_row_order
 from mfjax.solvers.safe.features import position_basis
-from mfjax.solvers.safe.products import narrow_product, wide_product
 
 _POSITION_FEATURES = 45
 
@@ -42,21 +40,18 @@ class PolicyNetwork(nn.Module):
             )
             for number, shape in enumerate(itertools.pairwise(self.widths))
         ]
-        self.last = dense(self.outputs, kernel_init=init.normal(0.01), dot_general=narrow_product)
+        self.last = dense(self.outputs, kernel_init=init.normal(0.01))
 
-    def embed(self) -> tuple[Array, Array]:
-        """The part of the first layer that depends on s alone, smooth plus cell by cell: [S, ·], [·, S]."""
+    def embed(self) -> Array:
+        """The part of the first layer that depends on s alone, smooth plus cell by cell: [S, ·]."""
         basis, degrees = position_basis(self.grid, _POSITION_FEATURES)
-        embedding = self.position(basis.T / np.sqrt(1 + degrees)) + self.cell
-        return embedding, in_row_order(embedding.T)
+        return self.position(basis.T / np.sqrt(1 + degrees)) + self.cell
 
-    def __call__(self, t: Array, mu: Array, h: Array, embedding: tuple | None = None) -> Array:
+    def __call__(self, t: Array, mu: Array, h: Array, embedding: Array | None = None) -> Array:
         """[S, outputs], for `mu` [S] and the constraints' values `h` [C] at it."""
-        rows, columns = embedding or self.embed()
-        shift = self.time[t] + self.population(jnp.concatenate([mu, h]))
-        x, x_transposed = nn.leaky_relu(rows + shift), nn.leaky_relu(columns + shift[:, None])
+        x = self.embed() if embedding is None else embedding
+        x = nn.leaky_relu(x + (self.time[t] + self.population(jnp.concatenate([mu, h]))))
         for kernel, bias in self.hidden:
-            x = nn.leaky_relu(wide_product(x, x_transposed, kernel) + bias)
-            x_transposed = x.T
+            x = nn.leaky_relu(x @ kernel + bias)
         # Scaled so that one step of Adam moves an output about as far at any width.
         return jnp.tanh(self.last(x) / self.widths[-1] ** 0.5)

@@ -13,7 +13,6 @@ from jax.scipy.linalg import block_diag, solve_triangular
 
 from mfjax.config import count, real
 from mfjax.control.environment import Environment
-from mfjax.numerics import once
 from mfjax.solvers.safe import likelihood
 from mfjax.solvers.safe.features import crowd_features, waves
 from mfjax.solvers.safe.model import Episode, Model, Moves, Predictor
@@ -120,14 +119,14 @@ class BayesianRegression(Model):
         return self._tables(game, belief.mean + jnp.concatenate([half, -half])[:count])
 
     def displacements(self, game: Environment, drawn: Tables, t: Array, mu: Array, actions: Array) -> Array:
-        crowd, a = once(crowd_features(game.grid, mu)), once((actions / game.action_limit).T)
+        crowd, a = crowd_features(game.grid, mu), (actions / game.action_limit).T
         blocks = self._terms(game).blocks(t, crowd, a)
         parts = []
         for table, block in zip(drawn, blocks, strict=True):
             if table.shape[-1] == 1:
                 parts.append(jnp.matmul(table[..., 0], block.terms, precision="highest"))
-            else:  # Spelt out, as XLA's own sum along this axis takes twice as long on a CPU.
-                parts += [table[..., j, :] * term for j, term in enumerate(block.terms)]
+            else:
+                parts.append(jnp.sum(table * block.terms, -2))
         return functools.reduce(jnp.add, parts).mT
 
     def _tables(self, game: Environment, weights: Array) -> Tables:
