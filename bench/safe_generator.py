@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 
 from mfjax.config import array, count, real, static
-from mfjax.control import Environment, Grid, MaxShare, MinEntropy, MinShare, propagate
-from mfjax.control.constraints import Constraint, entropy
+from mfjax.control import ControlEnvironment, Grid, MaxShare, MinEntropy, MinShare, propagate
+from mfjax.models.constraints import Constraint, entropy
 
 
 class Agent(NamedTuple):
@@ -101,7 +101,7 @@ SPACES = {"line": (Grid(20), 10), "ring": (Grid(24, periodic=True), 12), "square
 CONSTRAINTS = ("max share", "min share", "entropy", "cell cap", "several")
 
 
-class Generated(Environment):
+class Generated(ControlEnvironment):
     """Agents want to reach a goal, and pay for their actions. The kind is a leaf, so kinds compile once."""
 
     grid: Grid = static()
@@ -139,7 +139,7 @@ class Generated(Environment):
         )
         return self.speed * jax.lax.switch(self.kind.astype(int), list(KINDS.values()), agent)
 
-    def population_reward(self, t: Array, mu: Array, actions: Array) -> Array:
+    def agent_rewards(self, t: Array, mu: Array, actions: Array) -> Array:
         return -mu @ jnp.sum(self.way(self.grid.centres, self.goal) ** 2 + self.cost * actions**2, axis=1)
 
 

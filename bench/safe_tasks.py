@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from mfjax.control import (
+    ControlEnvironment,
     CustomEnvironment,
-    Environment,
     Grid,
     MaxShare,
     MinEntropy,
@@ -20,7 +20,7 @@ from mfjax.control import (
 )
 from mfjax.trips import read_trips
 
-Task = tuple[Environment, Any]
+Task = tuple[ControlEnvironment, Any]
 _LINE = Grid(20)
 
 

@@ -3,12 +3,12 @@
 import inspect
 from typing import Any
 
-from mfjax import control, games
-from mfjax.config import Config, require_known
+from mfjax import games, trips  # noqa: F401  A saved game may hold trips.
+from mfjax.config import require_known
 from mfjax.solvers import deep, exact, safe
 from mfjax.solvers.base import Solver
 
-GAMES: dict[str, type[Config]] = {**games.GAMES, **control.ENVIRONMENTS}
+GAMES = games.GAMES | games.CONTROL_ENVIRONMENTS
 SOLVERS: dict[str, type[Solver]] = {
     name.lower(): member
     for family in (deep, exact, safe)

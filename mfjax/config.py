@@ -21,6 +21,14 @@ import numpy as np
 
 from mfjax.snapshot import Snapshot, is_users, snapshot
 
+SAVED: dict[str, type] = {}
+"""The classes that a run directory may name: all of mfjax's configs, and the records in its results."""
+
+
+def saved[Record: type](cls: Record) -> Record:
+    SAVED[cls.__name__] = cls
+    return cls
+
 
 def is_traced(*values: Any) -> bool:
     """Whether any leaf is abstract, so that its value cannot be checked."""
@@ -39,7 +47,7 @@ def require_known(kind: str, name: str, valid: Iterable[str]) -> None:
         raise ValueError(f"unknown {kind} {name!r}; valid names: {', '.join(valid)}")
 
 
-def _field(
+def checked_field(
     default: Any, kind: str, valid: str, clean: Callable, kw_only: bool = False, optional: bool = False
 ) -> Any:
     """`clean` returns the value in its one canonical form, or None if it is not `valid`."""
@@ -77,7 +85,7 @@ def real(
         return values if values.ndim else float(values)
 
     limits = [f"{sign} {at:g}" for sign, at in ((">", above), (">=", low), ("<=", high)) if math.isfinite(at)]
-    return _field(default, "real", f"a finite number {' and '.join(limits)}".strip(), clean, kw_only)
+    return checked_field(default, "real", f"a finite number {' and '.join(limits)}".strip(), clean, kw_only)
 
 
 def array(*, default: Any = MISSING, kw_only: bool = False) -> Any:
@@ -87,7 +95,7 @@ def array(*, default: Any = MISSING, kw_only: bool = False) -> Any:
         values = _floats(value)
         return values if values is None or is_traced(values) or np.isfinite(values).all() else None
 
-    return _field(default, "array", "an array of finite numbers", clean, kw_only)
+    return checked_field(default, "array", "an array of finite numbers", clean, kw_only)
 
 
 def count(*, default: Any = MISSING, low: int = 1, kw_only: bool = False) -> Any:
@@ -97,7 +105,7 @@ def count(*, default: Any = MISSING, low: int = 1, kw_only: bool = False) -> Any
         whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
         return int(value) if whole and low <= value < 2**31 else None
 
-    return _field(
+    return checked_field(
         default,
         "static",
         f"an integer >= {low} and below 2^31 (static, so it cannot be vmapped)",
@@ -112,12 +120,24 @@ def choice(*options: Any, default: Any = MISSING) -> Any:
     def clean(value: Any) -> Any:
         return options[options.index(value)] if not is_traced(value) and value in options else None
 
-    return _field(default, "static", f"one of {', '.join(map(repr, options))}", clean)
+    return checked_field(default, "static", f"one of {', '.join(map(repr, options))}", clean)
 
 
 def flag(*, default: bool) -> Any:
     """A switch. Static."""
     return choice(False, True, default=default)
+
+
+def sizes(*, default: Any = MISSING) -> Any:
+    """One or more positive integers, such as the widths of layers. Static."""
+
+    def clean(value: Any) -> tuple | None:
+        found = np.atleast_1d(value)
+        return (
+            tuple(found.tolist()) if found.ndim == 1 and found.dtype.kind == "i" and found.min() > 0 else None
+        )
+
+    return checked_field(default, "static", "one or more positive integers", clean)
 
 
 def pairs(*, default: Any = MISSING) -> Any:
@@ -127,7 +147,7 @@ def pairs(*, default: Any = MISSING) -> Any:
         table = np.array(value, object)
         return tuple(map(tuple, table.tolist())) if table.shape[1:] == (2,) or table.shape == (0,) else None
 
-    return _field(default, "static", "a list of pairs", clean)
+    return checked_field(default, "static", "a list of pairs", clean)
 
 
 def rule(*, default: Any = MISSING, optional: bool = False) -> Any:
@@ -136,7 +156,7 @@ def rule(*, default: Any = MISSING, optional: bool = False) -> Any:
     def clean(value: Any) -> Snapshot | None:
         return snapshot(value) if callable(value) else None
 
-    return _field(default, "static", "a function", clean, optional=optional)
+    return checked_field(default, "static", "a function", clean, optional=optional)
 
 
 def static(*, default: Any = MISSING) -> Any:
@@ -173,7 +193,7 @@ def _restate_fields(cls: type) -> None:
 
 
 @dataclass_transform(
-    frozen_default=True, field_specifiers=(real, array, count, choice, flag, pairs, rule, static)
+    frozen_default=True, field_specifiers=(real, array, count, choice, flag, pairs, sizes, rule, static)
 )
 @dataclasses.dataclass(frozen=True, eq=False)
 class Config:
@@ -187,7 +207,7 @@ class Config:
         super().__init_subclass__()
         _restate_fields(cls)
         fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False)(cls))
-        statics = [field.name for field in fields if is_static(field)] + ["_members", "_code"]
+        statics = [field.name for field in fields if is_static(field)] + ["_members", "_code", "_completed"]
         children = [field.name for field in fields if not is_static(field)]
 
         def flatten(self: Config) -> tuple[list, tuple]:
@@ -200,6 +220,8 @@ class Config:
             return self
 
         jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+        if cls.__module__.startswith("mfjax."):
+            saved(cls)
 
     def __new__(cls, *_: Any, **parameters: Any) -> Self:
         for name in parameters:
@@ -227,11 +249,17 @@ class Config:
         held = [getattr(self, field.name) for field in dataclasses.fields(self) if is_static(field)]
         code = [value if inspect.isfunction(value) else type(value) for value in held]
         vars(self)["_code"] = tuple(map(snapshot, filter(is_users, code)))
+        completions = self.completions()
+        vars(self).update(completions, _completed=tuple(x for x in completions if getattr(self, x) is None))
         self.validate()
 
     @property
     def is_built_in(self) -> bool:
         return type(self).__module__.startswith("mfjax.")
+
+    def completions(self) -> dict[str, Any]:
+        """Override to give the fields that follow from others. One that was None does so after `replace`."""
+        return {}
 
     def validate(self) -> None:
         """Override to check fields against one another. Leaves may be traced: see `is_traced`."""
@@ -243,7 +271,7 @@ class Config:
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some fields changed."""
-        changed = dataclasses.replace(self, **changes)
+        changed = dataclasses.replace(self, **dict.fromkeys(vars(self)["_completed"]) | changes)
         vars(changed)["_members"] = vars(self)["_members"]
         return changed
 

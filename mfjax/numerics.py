@@ -26,32 +26,10 @@ def total(array: Array, axis: int) -> Array:
     return _reduce(jnp.add, jnp.sum, array, axis)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def spread(array: Array, axis: int, size: int) -> Array:
-    """`size` copies of `array` along a new short axis."""
-    return jnp.repeat(jnp.expand_dims(array, axis), size, axis)
-
-
-# A gradient runs the transposes of these derivatives. That of `sum` is a broadcast and that of `stack` a
-# spelt-out sum, so each of the two functions turns into the other, and stays fast.
+# A gradient runs the transpose of this derivative, which is a broadcast.
 @total.defjvp
 def _total_derivative(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     return total(*primals, axis), jnp.sum(*tangents, axis)
-
-
-@spread.defjvp
-def _spread_derivative(
-    axis: int, size: int, primals: tuple[Array], tangents: tuple[Array]
-) -> tuple[Array, Array]:
-    return spread(*primals, axis, size), _stacked(*tangents, axis, size)
-
-
-def _stacked(array: Array, axis: int, size: int) -> Array:
-    return (
-        jnp.stack([array] * size, axis)
-        if size <= _SHORT
-        else jnp.repeat(jnp.expand_dims(array, axis), size, axis)
-    )
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -89,17 +67,9 @@ def normalise(weights: Array, axis: int) -> Array:
     return weights / jnp.expand_dims(total(weights, axis), axis)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def softmax(scores: Array, axis: int) -> Array:
     """`jax.nn.softmax` for a short axis."""
     return normalise(jnp.exp(below_best(scores, axis)), axis)
-
-
-@softmax.defjvp
-def _softmax_derivative(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    odds = softmax(*primals, axis)
-    mean = jnp.sum(odds * tangents[0], axis)
-    return odds, odds * (tangents[0] - _stacked(mean, axis, odds.shape[axis]))
 
 
 def log_softmax(scores: Array, axis: int) -> Array:

@@ -1,5 +1,6 @@
 """The code in the README, the manual and examples/ runs."""
 
+import pkgutil
 import re
 import runpy
 import subprocess
@@ -82,3 +83,13 @@ CHECKED_ABOVE = {"recover_aversion", "tolls", "paper_study"}
 @pytest.mark.parametrize("name", [slow_if_it_trains(name, name) for name in sorted(EXAMPLES - CHECKED_ABOVE)])
 def test_other_examples_run(name, quick_compilation):
     run_example(name)
+
+
+def test_each_equation_of_the_papers_names_code_that_exists():
+    tables = (
+        (ROOT / "docs/architecture.md").read_text().partition("## From the papers")[2].partition("Beyond")[0]
+    )
+    names = re.findall(r"`(\w+\.[\w.]+)`", tables)
+    assert len(names) > 20
+    for name in names:
+        pkgutil.resolve_name(f"mfjax.{name}")

@@ -30,7 +30,8 @@ LAYERS = [
     "meanfield",
     "parts control",
     "solvers",
-    "catalog trips",
+    "trips",
+    "catalog",
     "runs",
     "analysis live",
     "plots",
@@ -141,9 +142,9 @@ def test_largest_is_the_maximum_in_value_and_gradient(actions):
 
 
 @pytest.mark.parametrize("actions", [1, 5, 20])
-def test_total_and_spread_have_the_derivatives_of_sum_and_broadcast(actions):
+def test_total_has_the_derivative_of_a_sum(actions):
     def ours(x):
-        return x * numerics.spread(numerics.total(x**2, -2), -2, actions)
+        return x * numerics.total(x**2, -2)
 
     x = jax.random.normal(KEY, (actions, 3))
     expected = jax.jit(jax.jacrev(lambda x: x * (x**2).sum(-2)))(x)

@@ -11,15 +11,15 @@ from jax.scipy.sparse.linalg import gmres
 from mfjax.compiling import TunedJit
 from mfjax.config import is_traced
 from mfjax.dependence import guard_derivative
-from mfjax.games import Game
 from mfjax.meanfield import exact
 from mfjax.meanfield.derivatives import why_no_derivative
 from mfjax.meanfield.policies import require_enumerable, to_public
+from mfjax.models import Game
 from mfjax.numerics import log_softmax, mask, softmax
+from mfjax.parts.targets import Munchausen
 from mfjax.solvers.exact.base import ExactState
 from mfjax.solvers.exact.mirror import Mirror
 from mfjax.solvers.exact.stakes import survey
-from mfjax.solvers.targets import Munchausen
 
 
 def logit_equilibrium(game: Game, temperature: Array | float, *, iterations: int = 20_000) -> Array:
@@ -95,4 +95,4 @@ def _equilibrium(game: Game, temperature: Array | float, iterations: int) -> Arr
     logits = jax.lax.custom_root(
         residual, jnp.zeros_like(exact.uniform_policy(game)), find_root, solve_linear
     )
-    return guard_derivative(to_public(softmax(mask(logits, legal), -2)), game, why_no_derivative)
+    return guard_derivative(to_public(game, softmax(mask(logits, legal), -2)), game, why_no_derivative)

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from mfjax.config import is_traced
-from mfjax.games import Game
 from mfjax.meanfield.check import check
 from mfjax.meanfield.measures import in_float64
+from mfjax.models import Game
 from mfjax.runs.train import train
 from mfjax.solvers.base import Result, Solver
 from mfjax.solvers.exact import ExploitabilityDescent, Extragradient

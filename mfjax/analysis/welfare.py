@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mfjax.analysis.solve import solve
-from mfjax.games import Game
 from mfjax.meanfield.measures import in_float64, value
+from mfjax.models import Game
 from mfjax.runs.train import train
 from mfjax.solvers.exact import SocialOptimum
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from tyro.conf import DisallowNone, UseAppendAction, arg
 
-from mfjax.control import Environment, MaxShare, MinEntropy, MinShare
+from mfjax.control import ControlEnvironment, MaxShare, MinEntropy, MinShare
 from mfjax.trips import Trips, read_trips
 
 Districts = Annotated[
@@ -28,7 +28,7 @@ class ConstraintFlags:
 
     def build(self, game: Any) -> tuple[Any, dict[str, list]]:
         """The first constraint, and the grid over the others."""
-        if not isinstance(game, Environment):  # The solver will say so.
+        if not isinstance(game, ControlEnvironment):  # The solver will say so.
             return None, {}
         shares = [_share(MaxShare, "--max-share", numbers, game) for numbers in self.max_share]
         shares += [_share(MinShare, "--min-share", numbers, game) for numbers in self.min_share]
@@ -41,7 +41,7 @@ class ConstraintFlags:
         return None, {}
 
 
-def _share(kind: type, flag: str, numbers: tuple[float, ...], game: Environment) -> Any:
+def _share(kind: type, flag: str, numbers: tuple[float, ...], game: ControlEnvironment) -> Any:
     axes = game.grid.dimensions
     if len(numbers) != 1 + 2 * axes:
         raise ValueError(

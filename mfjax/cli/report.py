@@ -24,8 +24,8 @@ def curve(runs: Runs) -> str:
         columns |= {f"seed {seed}": row for seed, row in zip(runs.seeds, values, strict=True)}
     else:
         columns |= {"lowest": values.min(axis=0), "highest": values.max(axis=0)}
-    if "slack" in runs.metrics:
-        columns["least slack"] = runs.metrics["slack"][0].min(axis=0)
+    if runs.safety:
+        columns[f"least {runs.safety}"] = runs.metrics[runs.safety][0].min(axis=0)
     shown = np.unique(np.linspace(0, values.shape[1] - 1, _ROWS).round().astype(int))
     rows = [[str(runs.iterations[0, row]), *(f"{x[row]:.4g}" for x in columns.values())] for row in shown]
     return f"{runs.objective}\n{_table([runs.unit, *columns], rows)}{_safety(runs)}"
@@ -37,7 +37,7 @@ def ranking(runs: Runs) -> str:
     for setting, final in enumerate(runs.final):
         scores = (f"{score:.4g}" for score in (final.mean(), final.min(), final.max()))
         rows.append([str(setting), runs.label(setting), *scores, str(np.isnan(final).sum())])
-    if "slack" in runs.metrics:
+    if runs.safety:
         header.append("violations")
         rows = [[*row, str(count)] for row, count in zip(rows, runs.violations.sum(axis=1), strict=True)]
     best = f"setting {runs.best_index}, {runs.label(runs.best_index)}" if runs.has_best else "none"
@@ -46,7 +46,7 @@ def ranking(runs: Runs) -> str:
 
 def _safety(runs: Runs) -> str:
     """A closing paragraph for the solvers that have a constraint."""
-    if "slack" not in runs.metrics:
+    if not runs.safety:
         return ""
     text = f"\n\n{runs.violations.sum()} of {runs.steps.sum()} {runs.unit}s broke the constraint."
     return f"{text}\nUNSAFE: {runs.violation_report()}" if runs.violations.any() else text

@@ -1,6 +1,5 @@
-"""Games: pure functions and data, one file a game. A game knows no solver."""
+"""The built-in environments, one to a file."""
 
-from mfjax.games.base import Game, MeanField
 from mfjax.games.beach_bar import BeachBar
 from mfjax.games.building_evacuation import BuildingEvacuation
 from mfjax.games.chasing import Chasing
@@ -14,19 +13,18 @@ from mfjax.games.equilibrium_price import EquilibriumPrice
 from mfjax.games.flocking import Flocking
 from mfjax.games.four_rooms import FourRooms
 from mfjax.games.garnet import Garnet
-from mfjax.games.grid import GridGame
 from mfjax.games.linear_quadratic import LinearQuadratic, LinearQuadraticMFGLib
-from mfjax.games.maze import generate_maze
 from mfjax.games.normal_form import LeftRight, NormalForm, RockPaperScissors
 from mfjax.games.periodic_aversion import PeriodicAversion
 from mfjax.games.random_linear import RandomLinear
 from mfjax.games.routing import Routing
-from mfjax.games.simulator import Simulator
 from mfjax.games.sis import SIS
-from mfjax.games.tabular import tabular_game
+from mfjax.games.swarm import Swarm
 from mfjax.games.treasure_hunting import TreasureHunting
+from mfjax.games.vehicles import Vehicles
+from mfjax.models import Environment
 
-GAMES: dict[str, type[Simulator]] = {
+GAMES: dict[str, type[Environment]] = {
     "sis": SIS,
     "linear_quadratic": LinearQuadratic,
     "four_rooms": FourRooms,
@@ -51,5 +49,4 @@ GAMES: dict[str, type[Simulator]] = {
     "continuous_linear_quadratic": ContinuousLinearQuadratic,
     "flocking": Flocking,
 }
-
-__all__ = ["GAMES", "Game", "GridGame", "MeanField", "Simulator", "generate_maze", "tabular_game"]
+CONTROL_ENVIRONMENTS: dict[str, type[Environment]] = {"swarm": Swarm, "vehicles": Vehicles}

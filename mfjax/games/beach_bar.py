@@ -4,9 +4,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from mfjax.config import count
-from mfjax.games.base import FreeStart, MeanField, surprisal
 from mfjax.games.crowd_1d import Crowd1D
-from mfjax.games.grid import ClippedGame, Moves
+from mfjax.models.game import FreeStart, MeanField, surprisal
+from mfjax.models.grid_game import ClippedGame, Moves
 
 
 class BeachBar(FreeStart, ClippedGame):

@@ -2,7 +2,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mfjax.config import count, real
-from mfjax.games.base import FreeStart, MeanField, ramps_and_bumps
+from mfjax.models.game import FreeStart, MeanField, ramps_and_bumps
 
 
 class BuildingEvacuation(FreeStart):

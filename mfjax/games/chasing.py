@@ -6,8 +6,9 @@ import numpy as np
 from jax import Array
 
 from mfjax.config import array, count, flag, real
-from mfjax.games.base import MeanField, given_or, surprisal
-from mfjax.games.grid import STAY, GridGame, Moves
+from mfjax.models.game import MeanField, given_or, surprisal
+from mfjax.models.grid_game import STAY, GridGame, Moves
+from mfjax.numerics import total
 
 
 class Chasing(GridGame):
@@ -72,4 +73,4 @@ class Chasing(GridGame):
 
 def encounters(weights: Array, field: MeanField, state: Array) -> Array:
     """Σ_j weights_j μ^j(x), for `weights` [P]."""
-    return jnp.matmul(weights, field.mu, precision="highest")[state]
+    return total(weights[:, None] * field.mu, 0)[state]

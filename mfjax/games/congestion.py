@@ -3,9 +3,9 @@ import numpy as np
 from jax import Array
 
 from mfjax.config import count, real, static
-from mfjax.games.base import MeanField, surprisal
-from mfjax.games.grid import WalledGame
 from mfjax.games.maze import GOAL, START, WALL, generate_maze, read_maze
+from mfjax.models.game import MeanField, surprisal
+from mfjax.models.grid_game import WalledGame
 
 
 class Congestion(WalledGame):

@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.config import count, real
-from mfjax.games.base import ramps
+from mfjax.config import count, real, saved
 from mfjax.games.linear_quadratic import QuadraticCosts
-from mfjax.games.simulator import Simulator
+from mfjax.models.game import ramps
+from mfjax.models.simulator import Simulator
 
 
+@saved
 class Moments(NamedTuple):
     mean: Array
     variance: Array

@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mfjax.config import count, real
-from mfjax.games.base import MeanField, surprisal
-from mfjax.games.grid import STAY, GridGame, Moves
+from mfjax.models.game import MeanField, surprisal
+from mfjax.models.grid_game import STAY, GridGame, Moves
 
 
 class Crowd1D(GridGame):
@@ -18,6 +18,7 @@ class Crowd1D(GridGame):
     """
 
     moves: ClassVar[Moves] = ((-1, 0), STAY, (1, 0))
+    wraps = True
 
     size: int = count(default=10, low=2)
     """The number of cells."""
@@ -27,10 +28,6 @@ class Crowd1D(GridGame):
     @property
     def layout(self) -> tuple[int, ...]:
         return (1, self.size)
-
-    @property
-    def wraps(self) -> bool:
-        return True
 
     def slips(self, passable: Array) -> Array:
         return self.lazy_slips(2 / 3)

@@ -3,8 +3,8 @@ import numpy as np
 from jax import Array
 
 from mfjax.config import array, count, flag, pairs, real
-from mfjax.games.base import MeanField, given_or, surprisal
-from mfjax.games.grid import Cells, WalledGame
+from mfjax.models.game import MeanField, given_or, surprisal
+from mfjax.models.grid_game import Cells, WalledGame
 
 
 class Crowd2D(WalledGame):

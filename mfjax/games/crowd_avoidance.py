@@ -5,9 +5,9 @@ import numpy as np
 from jax import Array
 
 from mfjax.config import array, count, flag, pairs, real
-from mfjax.games.base import MeanField, given_or
 from mfjax.games.chasing import Chasing, encounters
-from mfjax.games.grid import Cells, GridGame, Moves
+from mfjax.models.game import MeanField, given_or
+from mfjax.models.grid_game import Cells, GridGame, Moves
 
 _STARTS = ({(1, 2): 0.4, (2, 2): 0.4, (1, 4): 0.2}, {(5, 2): 0.2, (4, 4): 0.4, (5, 4): 0.4})
 

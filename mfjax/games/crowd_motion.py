@@ -5,8 +5,8 @@ import numpy as np
 from jax import Array
 
 from mfjax.config import array, count, real
-from mfjax.games.base import FreeStart, MeanField, given_or, surprisal
-from mfjax.games.grid import STAY, ClippedGame, Moves
+from mfjax.models.game import FreeStart, MeanField, given_or, surprisal
+from mfjax.models.grid_game import STAY, ClippedGame, Moves
 
 
 class CrowdMotion(FreeStart, ClippedGame):

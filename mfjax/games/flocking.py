@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.config import count, real
-from mfjax.games.simulator import Simulator
+from mfjax.config import count, real, saved
+from mfjax.models.simulator import Simulator
 
 
 class Bird(NamedTuple):
@@ -15,6 +15,7 @@ class Bird(NamedTuple):
     """[2], within ±1."""
 
 
+@saved
 class Flock(NamedTuple):
     """Kernel estimates on a grid [y, x]."""
 

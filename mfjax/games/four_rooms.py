@@ -3,8 +3,8 @@ import numpy as np
 from jax import Array
 
 from mfjax.config import count, real
-from mfjax.games.base import MeanField, surprisal
-from mfjax.games.grid import WalledGame
+from mfjax.models.game import MeanField, surprisal
+from mfjax.models.grid_game import WalledGame
 
 
 class FourRooms(WalledGame):

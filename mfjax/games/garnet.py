@@ -3,7 +3,7 @@ import numpy as np
 from jax import Array
 
 from mfjax.config import array, count, real
-from mfjax.games.base import Game, MeanField, given_or, surprisal
+from mfjax.models.game import Game, MeanField, given_or, surprisal
 
 
 class Garnet(Game):

@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from mfjax.config import Config, count, real
-from mfjax.games.base import FreeStart, MeanField, ramps_and_bumps
+from mfjax.models.game import FreeStart, MeanField, ramps_and_bumps
 
 
 class QuadraticCosts(Config):

@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from mfjax.config import array, choice, count
-from mfjax.games.base import Game, MeanField
+from mfjax.models.game import Game, MeanField
 
 
 class OneShot(Game):

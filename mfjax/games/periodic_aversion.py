@@ -4,7 +4,7 @@ import numpy as np
 from jax import Array
 
 from mfjax.config import count, is_traced, real
-from mfjax.games.base import Game, MeanField, ramps_and_bumps, surprisal
+from mfjax.models.game import Game, MeanField, ramps_and_bumps, surprisal
 
 
 class PeriodicAversion(Game):

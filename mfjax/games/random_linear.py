@@ -4,7 +4,7 @@ import numpy as np
 from jax import Array
 
 from mfjax.config import array, count, real
-from mfjax.games.base import FreeStart, MeanField, given_or
+from mfjax.models.game import FreeStart, MeanField, given_or
 
 
 class RandomLinear(FreeStart):

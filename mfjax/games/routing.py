@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from mfjax.config import array, count, flag, is_traced, pairs, real
-from mfjax.games.base import Game, MeanField, given_or
+from mfjax.models.game import Game, MeanField, given_or
 
 Links = tuple[tuple[str, str], ...]
 _BRAESS = (("A", "B"), ("A", "C"), ("B", "C"), ("B", "D"), ("C", "D"))
@@ -55,8 +55,10 @@ class Routing(Game):
             self.require_distribution("shares", self.shares, (len(self.trips),))
         for trip, links in zip(self.trips, self._shortest(np.ones(len(self.links))), strict=True):
             self.require(np.isfinite(links), "no road leads from {!r} to {!r}", *trip)
-        if self.dt is None:
-            vars(self)["dt"] = self._fitting_step()
+
+    def completions(self) -> dict[str, Any]:
+        self.validate()
+        return {"dt": self._fitting_step()} if self.dt is None else {}
 
     def require_sound(self) -> None:
         if self.free_time is not None:

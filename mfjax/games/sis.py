@@ -2,7 +2,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mfjax.config import count, real
-from mfjax.games.base import Game, MeanField
+from mfjax.models.game import Game, MeanField
 
 INFECTED = DISTANCE = 1
 

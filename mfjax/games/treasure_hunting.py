@@ -3,7 +3,7 @@ import numpy as np
 from jax import Array
 
 from mfjax.config import array, count
-from mfjax.games.base import FreeStart, MeanField, given_or
+from mfjax.models.game import FreeStart, MeanField, given_or
 
 
 class TreasureHunting(FreeStart):

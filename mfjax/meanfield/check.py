@@ -10,32 +10,60 @@ from jax import Array
 
 from mfjax.barriers import opaque
 from mfjax.compiling import TunedJit
-from mfjax.games.base import Game, MeanField
-from mfjax.games.kernels import TOLERANCE
-from mfjax.games.simulator import Simulator
 from mfjax.indexing import misreading
 from mfjax.meanfield import exact
+from mfjax.meanfield.control import propagate
 from mfjax.meanfield.sampling import Episodes, roll_out
+from mfjax.models import ControlEnvironment, Environment
+from mfjax.models.game import Game, MeanField
+from mfjax.models.simulator import Simulator
 from mfjax.numerics import normalise, total
+from mfjax.operators.kernels import TOLERANCE
 
 
-def check(game: Simulator) -> None:
+def check(game: Environment) -> None:
     """Raise a `ValueError` that names the first fault, with its time, state and action.
 
     Every state and legal action is checked at every time, in the crowd of the uniform policy. Of a
-    simulator, a sample of agents is.
+    simulator, a sample of agents is. Of a control environment, every cell is, at rest and at both limits.
     """
-    if not isinstance(game, Simulator):
-        raise ValueError(f"check needs a mean-field game, got {type(game).__name__}")
+    if not isinstance(game, Environment):
+        raise ValueError(f"check needs a mean-field game or environment, got {type(game).__name__}")
     if isinstance(game, Game):
         game.require_memory()
     game.require_scalars()
     game.require_sound()
+    if isinstance(game, ControlEnvironment):
+        return _check_cells(game)
     _check_shapes.trace(game)
-    if isinstance(game, Game):
-        _check_everywhere(game)
-    else:
-        _check_samples(game)
+    return _check_everywhere(game) if isinstance(game, Game) else _check_samples(game)
+
+
+def _check_cells(game: ControlEnvironment) -> None:
+    shares = np.array([0.0, -1.0, 1.0])
+    for share, faults in zip(shares, jax.device_get(_cell_faults(game, shares)), strict=True):
+        for t, kind, cell in np.argwhere(faults)[:1]:
+            where = f"at time {t}, cell {cell}" + f", action {share * game.action_limit}" * int(
+                t < game.horizon
+            )
+            cause = "it divides by 0, leaves a function's domain or reads past the end of an array"
+            game.require(False, f"the {('drift', 'reward')[kind]} is not finite {where}: {cause}")
+
+
+@TunedJit
+def _cell_faults(game: ControlEnvironment, shares: Any) -> Array:
+    """[len(shares), T + 1, drift or reward, S], while all play these shares of the action limit."""
+    game = game.on_device()
+
+    def faults(share: Array) -> Array:
+        actions = jnp.tile(share * game.action_limit, (game.horizon, game.grid.cells, 1))
+        drift = game.displacements if game.drift else lambda *_: jnp.zeros_like(game.grid.centres)
+        rollout = propagate(game, lambda t, _: actions[t], drift)
+        moves = jax.vmap(drift)(jnp.arange(game.horizon), rollout.seen, actions).sum(-1)
+        rewards = game.cell_rewards(rollout.flow, actions)
+        return ~jnp.isfinite(jnp.stack([jnp.pad(moves, ((0, 1), (0, 0))), rewards], 1))
+
+    return jax.lax.map(faults, shares)
 
 
 @jax.jit
@@ -138,7 +166,7 @@ def _inspect(game: Game, t: Array, mu: Array) -> tuple[dict[str, tuple[Array, Ar
     return faults, game.kernel(decision, field).push(joint)
 
 
-def _check_samples(game: Simulator) -> None:
+def _check_samples(game: Any) -> None:
     episodes = jax.device_get(_sample(game))
     states = np.column_stack(
         [leaf.reshape(episodes.actions.size, -1) for leaf in jax.tree.leaves(episodes.states)]

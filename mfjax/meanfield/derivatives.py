@@ -6,8 +6,8 @@ import jax
 from jax import Array
 
 from mfjax.dependence import only_jumps
-from mfjax.games import Game
 from mfjax.meanfield import exact
+from mfjax.models import Game
 
 
 def why_no_derivative(game: Game, index: int) -> str | None:

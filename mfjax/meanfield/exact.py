@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,10 @@ from jax import Array
 
 from mfjax.compiling import traced_once
 from mfjax.dependence import reads
-from mfjax.games import Game, MeanField
-from mfjax.games.kernels import Kernel, distribution_or_nan
-from mfjax.numerics import largest, mask, normalise, spread, total
+from mfjax.meanfield.unroll import unroll
+from mfjax.models import Game, MeanField
+from mfjax.numerics import largest, mask, normalise, total
+from mfjax.operators.kernels import Kernel, distribution_or_nan
 
 _FORBIDDEN = -1e25  # Stands in for a reward of −∞, which times a mass of 0 would be NaN.
 INFINITE_LOSS = -_FORBIDDEN / 2
@@ -62,21 +63,24 @@ def kernels(game: Game) -> Callable[[Array, MeanField], Kernel]:
     return partial(_kernel, game) if fixed is None else lambda t, field: fixed
 
 
-def _recomputed(step: Callable) -> Callable:
-    """A gradient works `step` out again, which is faster than storing its tables for every time."""
-    return jax.checkpoint(step, prevent_cse=False)
+class Law(NamedTuple):
+    """μ_{t+1}(x') = Σ_{x,a} μ_t(x) π_t(a|x) P_t(x' | x, a, μ_t). It records μ_t and π_t."""
+
+    game: Game
+    kernel: Callable[[Array, MeanField], Kernel]
+
+    def start(self, key: None) -> tuple[Array, None]:
+        return start(self.game), None
+
+    def advance(self, mu: Array, t: Array, decide: Callable, _: None) -> tuple[Array, tuple[Array, Array]]:
+        pi = decide(mu)
+        return self.kernel(t, mean_field(mu, pi)).push(mu[:, None] * pi), (mu, pi)
 
 
 @jax.jit
 def forward(game: Game, policy: Array) -> Array:
-    """The flow of `policy`: μ_{t+1}(x') = Σ_{x,a} μ_t(x) π_t(a|x) P_t(x' | x, a, μ_t)."""
-    kernel = kernels(game)
-
-    def advance(mu: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        t, pi = now
-        return kernel(t, mean_field(mu, pi)).push(spread(mu, -2, game.num_actions) * pi), mu
-
-    last, flow = jax.lax.scan(_recomputed(advance), start(game), (jnp.arange(game.horizon), policy))
+    """The flow of `policy`."""
+    last, (flow, _) = unroll(game, Law(game, kernels(game)), policy)
     return jnp.concatenate([flow, last[None]])
 
 
@@ -167,13 +171,14 @@ def exploitability_and_rounding(game: Game, flow: Array, policy: Array) -> tuple
         (value, losses, sizes), (_, mu, pi) = later, now
         q = q_values(*now, value)
         best = largest(mask(q, legal), -2)
-        gaps = spread(best, -2, game.num_actions) - q
+        gaps = best[:, None] - q
         forbidden = (gaps > INFINITE_LOSS) & (mu[:, None] * pi > 0)
         losses = mu * total(pi * jnp.where(forbidden, jnp.inf, gaps), -2) + game.discount * losses
         return (centred(best, mu), losses, mu * has_choice * jnp.abs(best) + game.discount * sizes), None
 
     final = _final_value(game, flow, policy)
     times, nothing = (jnp.arange(game.horizon), flow[:-1], policy), jnp.zeros_like(final)
-    (_, losses, sizes), _ = jax.lax.scan(_recomputed(back_up), (final, nothing, nothing), times, reverse=True)
+    recomputed = jax.checkpoint(back_up, prevent_cse=False)
+    (_, losses, sizes), _ = jax.lax.scan(recomputed, (final, nothing, nothing), times, reverse=True)
     drift = 1 + game.horizon / 50  # Over a long horizon, the flow's own rounding adds up too.
     return losses.sum(), jnp.finfo(sizes.dtype).eps * drift * sizes.sum()

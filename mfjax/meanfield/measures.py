@@ -1,4 +1,6 @@
-"""What a user can ask about a policy in an enumerable game."""
+"""What a user can ask about a policy."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +11,11 @@ from jax.typing import ArrayLike
 from mfjax.compiling import TunedJit
 from mfjax.config import is_traced
 from mfjax.dependence import draws_at_random, guard_derivative
-from mfjax.games import Game
 from mfjax.meanfield import exact
+from mfjax.meanfield.control import propagate
 from mfjax.meanfield.derivatives import why_no_derivative
-from mfjax.meanfield.policies import Policy, require_enumerable, tabulate, to_internal
+from mfjax.meanfield.policies import Policy, as_policy, bounded, require_enumerable, tabulate, to_internal
+from mfjax.models import ControlEnvironment, Environment, Game
 
 
 def exploitability(game: Game, policy: Policy | ArrayLike) -> Array:
@@ -20,8 +23,7 @@ def exploitability(game: Game, policy: Policy | ArrayLike) -> Array:
 
     Except under `jit` or `vmap`, it is worked out again in float64 if rounding may have moved it by 1%.
     """
-    require_enumerable(game, "exploitability")
-    table = tabulate(game, policy)
+    table = _table(game, policy, "exploitability")
     gain, rounding = _exploitability(game, table)
     if is_traced(gain) or gain.dtype == jnp.float64 or not 100 * float(rounding) > float(gain):
         return gain
@@ -42,31 +44,47 @@ def in_float64(game: Game, table: Array) -> tuple[float, float] | None:
     return float(gain), float(rounding)
 
 
-def flow(game: Game, policy: Policy | ArrayLike) -> Array:
+def flow(game: Environment, policy: Any) -> Array:
     """[P, T + 1, S]: the distribution over time when everyone follows `policy`."""
-    require_enumerable(game, "flow")
-    return _flow(game, tabulate(game, policy))
+    if isinstance(game, ControlEnvironment):
+        return _propagated(game, as_policy(game, policy))[0]
+    return _flow(game, _table(game, policy, "flow"))
 
 
-def value(game: Game, policy: Policy | ArrayLike) -> Array:
+def value(game: Environment, policy: Any) -> Array:
     """[P]: the expected total reward when everyone follows `policy`."""
-    require_enumerable(game, "value")
-    return _value(game, tabulate(game, policy))
+    if isinstance(game, ControlEnvironment):
+        return _propagated(game, as_policy(game, policy))[1]
+    return _value(game, _table(game, policy, "value"))
+
+
+def _table(game: Any, policy: Any, user: str) -> Array:
+    require_enumerable(game, user)
+    return tabulate(game, policy)
+
+
+@TunedJit
+def _propagated(game: ControlEnvironment, policy: Policy) -> tuple[Array, Array]:
+    game = game.on_device()
+    rollout = propagate(game, bounded(game, policy))
+    return rollout.flow[None], rollout.rewards.sum(keepdims=True)
 
 
 @TunedJit
 def _exploitability(game: Game, table: Array) -> tuple[Array, Array]:
-    policy = to_internal(table)
+    policy = to_internal(game, table)
     answer = exact.exploitability_and_rounding(game, exact.forward(game, policy), policy)
     return guard_derivative(answer, game, why_no_derivative)
 
 
 @TunedJit
-def _flow(game: Game, table: Array) -> Array:
-    return guard_derivative(exact.forward(game, to_internal(table)).swapaxes(0, 1), game, why_no_derivative)
+def _flow(game: Any, table: Array) -> Array:
+    return guard_derivative(
+        exact.forward(game, to_internal(game, table)).swapaxes(0, 1), game, why_no_derivative
+    )
 
 
 @TunedJit
-def _value(game: Game, table: Array) -> Array:
-    policy = to_internal(table)
+def _value(game: Any, table: Array) -> Array:
+    policy = to_internal(game, table)
     return guard_derivative(exact.value(game, exact.forward(game, policy), policy), game, why_no_derivative)

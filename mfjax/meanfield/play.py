@@ -6,26 +6,26 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from mfjax.compiling import TunedJit
-from mfjax.games import Simulator
-from mfjax.meanfield.policies import Policy, as_policy
+from mfjax.meanfield.control import run_fleet
+from mfjax.meanfield.policies import Policy, as_policy, bounded
 from mfjax.meanfield.sampling import follow, public_flow, roll_out
+from mfjax.models import ControlEnvironment, Environment
 
 
 class Play(NamedTuple):
     states: Any
-    """[P, T, N, ...]."""
+    """[P, T, N, ...]. In a control environment, the index of each agent's cell."""
     actions: Array
-    """[P, T, N]."""
+    """[P, T, N], or [P, T, N, A] where actions are bounded numbers."""
     rewards: Array
     """[P, T, N]. The last includes the terminal reward."""
     flow: Any
     """[P, T + 1, S]: the empirical distribution. Of a simulator, its statistics [T + 1, ...]."""
 
 
-def play(game: Simulator, policy: Policy | ArrayLike, key: Array, *, agents: int) -> Play:
+def play(game: Environment, policy: Any, key: Array, *, agents: int) -> Play:
     """`agents` of each population follow `policy`, and the rules see them in place of the mean field."""
     if agents < 1:
         raise ValueError(f"agents must be an integer >= 1, got {agents}")
@@ -33,7 +33,13 @@ def play(game: Simulator, policy: Policy | ArrayLike, key: Array, *, agents: int
 
 
 @partial(TunedJit, static_argnums=(3,))
-def _play(game: Simulator, policy: Policy, key: Array, agents: int) -> Play:
+def _play(game: Any, policy: Policy, key: Array, agents: int) -> Play:
+    if isinstance(game, ControlEnvironment):
+        game, times = game.on_device(), jnp.arange(game.horizon + 1)[:, None]
+        rollout, (cells, carried) = run_fleet(game, bounded(game, policy), key, agents)
+        paid = game.cell_rewards(rollout.flow, rollout.actions)[times, cells]
+        fleet = cells[:-1], rollout.actions[times[:-1], carried], paid[:-1].at[-1].add(paid[-1]), rollout.flow
+        return Play(*(array[None] for array in fleet))
     episodes = roll_out(game, follow(game, policy), key, agents)
     states, actions, rewards = jax.tree.map(lambda array: array.swapaxes(0, 1), episodes[:3])
     faulty = jnp.isnan(rewards).any()

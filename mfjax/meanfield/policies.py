@@ -1,9 +1,9 @@
 """Policies as users hold them: a table [P, T, S, A], or a function of one agent's situation."""
 
-import abc
 from functools import partial
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,60 +13,101 @@ from jax.typing import ArrayLike
 
 from mfjax.compiling import TunedJit, on_cpu
 from mfjax.config import is_traced
-from mfjax.games import Game, Simulator
-from mfjax.games.kernels import distribution_or_nan
 from mfjax.indexing import strictly, until_horizon
 from mfjax.meanfield import exact
+from mfjax.meanfield.control import Controller
+from mfjax.models import ControlEnvironment, Environment, Game, Simulator
+from mfjax.operators.kernels import distribution_or_nan
 from mfjax.snapshot import Snapshot, snapshot
 
 _SITUATIONS_AT_ONCE = 2**14
 """On an accelerator. Each holds a network's activations, in each of perhaps a thousand runs."""
 
 
-class Policy(struct.PyTreeNode, abc.ABC):
-    """A policy that is computed rather than stored."""
+class Policy(struct.PyTreeNode):
+    """A policy that is computed rather than stored. A subclass gives the method that suits its actions."""
 
-    @abc.abstractmethod
     def probabilities(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
-        """[A]: π_t(· | state)."""
+        """[A]: π_t(· | state), where actions are listed."""
+        raise ValueError(f"{type(self).__name__} has no `probabilities`, which {type(game).__name__} needs")
+
+    def controller(self, game: ControlEnvironment) -> Controller:
+        """(t, μ [S]) ↦ the action in every cell [S, A], where actions are bounded numbers."""
+        raise ValueError(f"{type(self).__name__} has no `controller`, which {type(game).__name__} needs")
+
+    def storable(self) -> "Policy":
+        """What of it a run directory keeps. `Solver.revived` puts the rest back."""
+        return self
+
+
+def within_horizon(game: Environment, horizon: int, t: Array, answer: Array) -> Array:
+    """The `answer` at time `t` of a policy that was made for `horizon`."""
+    game.require(game.horizon == horizon, f"the horizon is {game.horizon}, but the policy's is {horizon}")
+    return until_horizon(answer, t, horizon)
 
 
 class TablePolicy(Policy):
     table: Array
-    """[P, T, S, A]."""
+    """[P, T, S, A]: probabilities, or else the actions themselves."""
 
     def probabilities(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
-        horizon = self.table.shape[-3]
-        game.require(game.horizon == horizon, f"the horizon is {game.horizon}, but the policy's is {horizon}")
-        return until_horizon(self.table[population, t, state], t, horizon)
+        return within_horizon(game, self.table.shape[-3], t, self.table[population, t, state])
+
+    def controller(self, game: ControlEnvironment) -> Controller:
+        return lambda t, mu: within_horizon(game, self.table.shape[-3], t, self.table[0, t])
 
 
 class _UsersPolicy(Policy):
-    policy: Policy
+    policy: Policy | None
     code: Snapshot = struct.field(pytree_node=False)
-    """So that a program compiles again when a value that the user's class reads has changed."""
+    """Of the policy's class, or else a controller. A program compiles again when a value in it changes."""
 
     def probabilities(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
         def answer(*situation: Any) -> Array:
-            return jnp.asarray(self.policy.probabilities(game, *situation), float)
+            return jnp.asarray((self.policy or Policy()).probabilities(game, *situation), float)
 
         return strictly(answer, (game.horizon, game.num_populations))(t, population, state)
 
+    def controller(self, game: ControlEnvironment) -> Controller:
+        return strictly(self.code if self.policy is None else self.policy.controller(game), (game.horizon,))
 
-def as_policy(game: Any, policy: Policy | ArrayLike) -> Policy:
-    """`policy` as a function, whichever form it has."""
-    if not isinstance(policy, Policy):
+
+def as_policy(game: Any, policy: Any) -> Policy:
+    """`policy` as a `Policy`, be it one already, a table, or a control environment's controller."""
+    if isinstance(policy, Policy):
+        built_in = type(policy).__module__.startswith("mfjax.")
+        return policy if built_in else _UsersPolicy(policy, snapshot(type(policy)))
+    if not isinstance(game, ControlEnvironment):
         return TablePolicy(tabulate(game, policy))
-    built_in = type(policy).__module__.startswith("mfjax.")
-    return policy if built_in else _UsersPolicy(policy, snapshot(type(policy)))
+    if callable(policy):
+        return _UsersPolicy(None, snapshot(policy))
+    table, shape = jnp.asarray(policy, float), (game.horizon, game.grid.cells, len(game.action_limit))
+    game.require(
+        table.shape in (shape, (1, *shape)), f"actions must be [T, S, A] = {shape}, got {table.shape}"
+    )
+    return TablePolicy(table.reshape(1, *shape))
 
 
-def to_public(policy: Array) -> Array:
-    """[T, P, A, S] → [P, T, S, A], or back."""
+def bounded(game: ControlEnvironment, policy: Policy) -> Controller:
+    """The policy's controller, whose actions are NaN where they pass the limit."""
+    controller, shape = policy.controller(game), (game.grid.cells, len(game.action_limit))
+
+    def act(t: Array, mu: Array) -> Array:
+        actions = jnp.asarray(controller(t, mu), float)
+        game.require(actions.shape == shape, f"a controller must give [S, A] = {shape}, got {actions.shape}")
+        return jnp.where(jnp.abs(actions) <= (1 + 1e-5) * game.action_limit, actions, jnp.nan)
+
+    return act
+
+
+def to_public(game: Game, policy: Array) -> Array:
+    chex.assert_shape(policy, (game.horizon, game.num_populations, game.num_actions, game.num_states))
     return policy.transpose(1, 0, 3, 2)
 
 
-to_internal = to_public  # The swap is its own inverse.
+def to_internal(game: Game, policy: Array) -> Array:
+    chex.assert_shape(policy, (game.num_populations, game.horizon, game.num_states, game.num_actions))
+    return policy.transpose(1, 0, 3, 2)
 
 
 def over_situations(game: Game, function: Any) -> Array:
@@ -89,7 +130,7 @@ def require_enumerable(game: Any, user: str) -> None:
 def uniform_policy(game: Game) -> Array:
     """[P, T, S, A]: uniform over the legal actions."""
     require_enumerable(game, "uniform_policy")
-    return to_public(exact.uniform_policy(game))
+    return to_public(game, exact.uniform_policy(game))
 
 
 def tabulate(game: Game, policy: Policy | ArrayLike) -> Array:

@@ -1,5 +1,6 @@
 """Sampled agents."""
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,14 +9,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.games import Game, MeanField, Simulator
-from mfjax.games.base import draw
-from mfjax.games.kernels import distribution_or_nan
-from mfjax.games.tabular import TabularGame
 from mfjax.indexing import probe, strictly
 from mfjax.meanfield import exact
 from mfjax.meanfield.policies import Policy, over_legal_or_nan
+from mfjax.meanfield.unroll import unroll
+from mfjax.models import Game, MeanField, Simulator
+from mfjax.models.game import draw
+from mfjax.models.tabular import TabularGame
 from mfjax.numerics import total
+from mfjax.operators.kernels import distribution_or_nan
 
 Behaviour = Callable[[Array, Array, Any], tuple[Array, Any]]
 """(t, population, state) → the probabilities of the actions [A], and anything else worth recording."""
@@ -59,51 +61,73 @@ def over_crowd(rule: Callable, *arrays: Any) -> Any:
     )
 
 
+class Agents(NamedTuple):
+    """`size` agents of each population, in the crowd `fields` [T + 1, ...] or else themselves the crowd."""
+
+    game: Simulator
+    size: int
+    fields: Any
+    pay: Callable[..., Array]
+    """(rule, *situation) ↦ what an agent is paid."""
+
+    @property
+    def _draws_ahead(self) -> bool:
+        """The numbers are the same either way. One large draw is faster than many, but takes memory."""
+        return self.game.horizon * self.game.num_populations * self.size <= 2**16
+
+    def _randomness(self, key: Array) -> tuple[Array, Array]:
+        action_keys, move_keys = jax.random.split(key, (2, self.game.num_populations, self.size))
+        return over_crowd(lambda _, key: jax.random.uniform(key), action_keys), move_keys
+
+    def paying(self, rule: Callable, limits: tuple[int, ...]) -> Callable[..., Array]:
+        def pay(*situation: Any) -> Array:
+            return jnp.asarray(self.pay(rule, *situation), float)
+
+        return pay if self.game.is_built_in else strictly(pay, limits)
+
+    def field_at(self, t: Array | int, states: Any, actions: Array) -> Any:
+        if self.fields is None:
+            return self.game.summarise(states, actions)
+        return jax.tree.map(lambda field: field[t], self.fields)
+
+    def start(self, key: Array) -> tuple[Any, Any]:
+        game, (reset_key, step_key) = self.game, jax.random.split(key)
+        starts = jax.random.split(reset_key, (game.num_populations, self.size))
+        keys = jax.random.split(step_key, game.horizon)
+        given = jax.vmap(self._randomness)(keys) if self._draws_ahead else keys
+        return over_crowd(lambda p, key: game.reset(key, p), starts), given
+
+    def advance(self, states: Any, t: Array, decide: Callable, given: Any) -> tuple[Any, Episodes]:
+        game, (uniform, keys) = self.game, given if self._draws_ahead else self._randomness(given)
+        probabilities, notes = over_crowd(decide, states)
+        actions = over_crowd(lambda _, uniform, odds: draw(uniform, odds), uniform, probabilities)
+        field, reward = self.field_at(t, states, actions), self.paying(game.reward, _limits(game))
+        rewards = over_crowd(lambda p, x, a: reward(t, p, x, a, field), states, actions)
+        moved, sound = over_crowd(
+            lambda p, key, x, a: _step(game, key, t, p, x, a, field), keys, states, actions
+        )
+        # A state cannot be NaN, so the reward shows that the policy or the move was no distribution.
+        rewards = jnp.where((total(probabilities, -1) > 0) & sound, rewards, jnp.nan)
+        return moved, Episodes(states, actions, rewards, notes, field)
+
+
 def roll_out(
     game: Simulator,
     behaviour: Behaviour,
     key: Array,
     agents: int,
     fields: Any = None,
+    pay: Callable = operator.call,
 ) -> Episodes:
-    """Play in the crowd `fields` [T + 1, ...]. Without one, the agents are themselves the crowd."""
-    crowd = (game.num_populations, agents)
-    sound_start = ~jnp.isnan(exact.start(game)).any() if isinstance(game, Game) else True
-    reset_key, step_key = jax.random.split(key)
-    # The numbers are the same either way. One large draw is faster than many small ones, but takes memory.
-    drawn_ahead = game.horizon * game.num_populations * agents <= 2**16
-
-    reward = _paying(game, game.reward, _limits(game))
-    terminal_reward = _paying(game, game.terminal_reward, _limits(game)[1:3])
-
-    def field_at(t: Array | int, states: Any, actions: Array) -> Any:
-        return game.summarise(states, actions) if fields is None else jax.tree.map(lambda f: f[t], fields)
-
-    def randomness(key: Array) -> tuple[Array, Array]:
-        action_keys, move_keys = jax.random.split(key, (2, *crowd))
-        return over_crowd(lambda _, key: jax.random.uniform(key), action_keys), move_keys
-
-    def advance(states: Any, now: tuple[Array, Any]) -> tuple[Any, Episodes]:
-        t, (uniform, move_keys) = now[0], now[1] if drawn_ahead else randomness(now[1])
-        probabilities, notes = over_crowd(lambda p, x: behaviour(t, p, x), states)
-        actions = over_crowd(lambda _, uniform, odds: draw(uniform, odds), uniform, probabilities)
-        field = field_at(t, states, actions)
-        rewards = over_crowd(lambda p, x, a: reward(t, p, x, a, field), states, actions)
-        moved, sound = over_crowd(
-            lambda p, key, x, a: _step(game, key, t, p, x, a, field), move_keys, states, actions
-        )
-        # A state cannot be NaN, so the reward shows that the policy or the move was no distribution.
-        rewards = jnp.where((total(probabilities, -1) > 0) & sound & sound_start, rewards, jnp.nan)
-        return moved, Episodes(states, actions, rewards, notes, field)
-
-    first = over_crowd(lambda p, key: game.reset(key, p), jax.random.split(reset_key, crowd))
-    keys = jax.random.split(step_key, game.horizon)
-    times = jnp.arange(game.horizon), jax.vmap(randomness)(keys) if drawn_ahead else keys
-    last, episodes = jax.lax.scan(advance, first, times)
-    final = field_at(game.horizon, last, episodes.actions[-1])
+    """Whole episodes of `Agents`."""
+    crowd = Agents(game, agents, fields, pay)
+    unsound_start = 0 * exact.start(game).sum() if isinstance(game, Game) else 0
+    last, episodes = unroll(game, crowd, behaviour, key)
+    final = crowd.field_at(game.horizon, last, episodes.actions[-1])
+    terminal_reward = crowd.paying(game.terminal_reward, _limits(game)[1:3])
     terminal = over_crowd(lambda p, x: terminal_reward(p, x, final), last)
     return episodes._replace(
-        rewards=episodes.rewards.at[-1].add(game.discount * terminal),
+        rewards=episodes.rewards.at[-1].add(game.discount * terminal) + unsound_start,
         fields=jax.tree.map(lambda before, end: jnp.concatenate([before, end[None]]), episodes.fields, final),
     )
 
@@ -125,13 +149,6 @@ def _limits(game: Simulator) -> tuple[int, ...]:
     """Of a rule's time and population and, if they are numbers, its state and action."""
     agent = (game.num_states, game.num_actions) if isinstance(game, Game) else ()
     return game.horizon, game.num_populations, *agent
-
-
-def _paying(game: Simulator, rule: Callable, limits: tuple[int, ...]) -> Callable[..., Array]:
-    def pay(*arguments: Any) -> Array:
-        return jnp.asarray(rule(*arguments), float)
-
-    return pay if game.is_built_in else strictly(pay, limits)
 
 
 def _step(game: Simulator, key: Array, *situation: Any) -> tuple[Any, Array | bool]:

@@ -3,5 +3,3 @@
 from mfjax.plots.curves import learning_curves, safety
 from mfjax.plots.files import save_all
 from mfjax.plots.flows import animation, fleet, population
-
-__all__ = ["animation", "fleet", "learning_curves", "population", "safety", "save_all"]

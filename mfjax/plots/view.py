@@ -7,7 +7,6 @@ import numpy as np
 
 from mfjax.plots.style import verbatim
 from mfjax.runs import Runs
-from mfjax.runs.program import scene_of
 from mfjax.solvers.base import Result
 
 
@@ -39,7 +38,7 @@ def view_of(
     if isinstance(source, Result):
         if game is None:
             raise ValueError("a picture of a Result needs its game, as in population(result, game)")
-        return View(jax.device_get(source.flow), "", **jax.device_get(scene_of(game)))
+        return View(jax.device_get(source.flow), "", **jax.device_get(game.scene()))
     sound = (source.steps > 0) & ~source.failed
     if setting is None:
         setting = source.best_index if source.has_best else int(sound.any(axis=1).argmax())

@@ -2,8 +2,5 @@
 
 from mfjax.runs.devices import use_all_cores
 from mfjax.runs.directory import load
-from mfjax.runs.learner import SafeLearner
 from mfjax.runs.results import Runs
 from mfjax.runs.sweep import sweep
-
-__all__ = ["Runs", "SafeLearner", "load", "sweep", "use_all_cores"]

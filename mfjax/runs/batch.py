@@ -37,7 +37,7 @@ class Batch:
         self._shared = jax.tree.map(lambda leaf: self._place(leaf, _COPIED), shared)
         self.seat(np.zeros(1, int))
         state, metrics = self._abstract(program.state), self._abstract(program.metrics)
-        seeds, bounds = self._spread(np.zeros(1, np.uint32)), self._bounds(0, 0)
+        seeds, bounds = self._sharded(np.zeros(1, np.uint32)), self._bounds(0, 0)
 
         def lowered(piece: Callable, jaxpr: Any, own: list, common: Any = None) -> Any:
             return _each_run.lower(piece, jaxpr, self._mesh, self._shared, common, self._own, own)
@@ -62,15 +62,15 @@ class Batch:
     def seat(self, settings: np.ndarray) -> None:
         """Take on new runs, one for each of `settings` [runs]."""
         self._runs = len(settings)
-        self._own = jax.tree.map(lambda leaf: self._spread(leaf[settings]), self._varied)
+        self._own = jax.tree.map(lambda leaf: self._sharded(leaf[settings]), self._varied)
 
     def begin(self, seeds: np.ndarray) -> None:
-        self._state = self._begin(self._shared, None, self._own, [self._spread(seeds.astype(np.uint32))])
+        self._state = self._begin(self._shared, None, self._own, [self._sharded(seeds.astype(np.uint32))])
 
     def resume(self, state: Arrays) -> None:
         self._state = []
         for name, like in self.program.state.items():
-            leaf = self._spread(state[name])
+            leaf = self._sharded(state[name])
             self._state.append(jax.random.wrap_key_data(leaf) if is_key(like) else leaf)
 
     def advance(self, start: int, stop: int) -> Arrays:
@@ -83,7 +83,7 @@ class Batch:
 
     def outcome(self, metrics: Arrays) -> Arrays:
         """What the runs amount to so far."""
-        rows = [self._spread(metrics[name]) for name in self.program.metrics]
+        rows = [self._sharded(metrics[name]) for name in self.program.metrics]
         return self._fetch(
             self.program.outcome, self._finish(self._shared, None, self._own, self._state + rows)
         )
@@ -94,7 +94,7 @@ class Batch:
     def _place(self, array: np.ndarray, spec: PartitionSpec) -> Array:
         return jax.make_array_from_callback(array.shape, NamedSharding(self._mesh, spec), array.__getitem__)
 
-    def _spread(self, array: np.ndarray) -> Array:
+    def _sharded(self, array: np.ndarray) -> Array:
         return self._place(array[np.minimum(np.arange(self.size), len(array) - 1)], _SPLIT)
 
     def _bounds(self, start: int, stop: int) -> Array:

@@ -9,7 +9,6 @@ import functools
 import hashlib
 import inspect
 import json
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,6 +17,7 @@ import jax
 import numpy as np
 import optax
 
+from mfjax.config import SAVED
 from mfjax.snapshot import Snapshot
 
 Arrays = dict[str, np.ndarray]
@@ -171,23 +171,10 @@ def field_names(cls: type) -> list[str]:
     return [field.name for field in dataclasses.fields(cls) if field.name not in hidden]
 
 
-@functools.cache
 def our_classes() -> list[type]:
-    """The records of the layers below this one. They are found by name, so they may move between files."""
-    import mfjax.catalog
-    import mfjax.trips  # noqa: F401
+    import mfjax.catalog  # noqa: F401  Importing a class registers it.
 
-    layers = tuple(f"mfjax.{layer}" for layer in ("games", "control", "meanfield", "solvers", "trips"))
-    return [
-        cls
-        for name, module in sorted(sys.modules.items())
-        if name.startswith(layers)
-        for cls in vars(module).values()
-        if inspect.isclass(cls)
-        and cls.__module__ == name
-        and field_names(cls)
-        and not inspect.isabstract(cls)
-    ]
+    return list(SAVED.values())
 
 
 @functools.cache

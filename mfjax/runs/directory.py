@@ -11,8 +11,8 @@ import numpy as np
 from mfjax.runs.checkpoints import Checkpoints
 from mfjax.runs.description import Arrays, label, rebuild, salvage
 from mfjax.runs.experiment import Experiment
-from mfjax.runs.releases import completed, release_of, with_gained_state
-from mfjax.runs.results import Part, Runs
+from mfjax.runs.releases import completed, migrated_index, release_of, with_gained_state
+from mfjax.runs.results import Runs
 from mfjax.runs.settings import Axis, combinations, configs_of
 from mfjax.runs.store import CONFIG, INPUTS, Store
 
@@ -57,7 +57,7 @@ def is_finished(arrays: Arrays) -> bool:
 
 def runs_from(arrays: Arrays, settings: list[dict], seeds: list[int], build_configs: Callable) -> Runs:
     """From the contents of `RESULTS`."""
-    index = json.loads(arrays["index"].item())
+    index = migrated_index(arrays["index"].item())
     return Runs(
         settings=settings,
         seeds=seeds,
@@ -65,7 +65,8 @@ def runs_from(arrays: Arrays, settings: list[dict], seeds: list[int], build_conf
         maximise=index["maximise"],
         unit=index["unit"],
         steps=arrays["steps"],
-        parts=[Part(part["settings"], salvage(part["outcome"], arrays)) for part in index["parts"]],
+        safety=index["safety"],
+        outcomes=[(part["settings"], salvage(part["outcome"], arrays)) for part in index["parts"]],
         build_configs=build_configs,
     )
 
@@ -113,12 +114,13 @@ class Directory(Store):
         self._checkpoints.save(results | experiment.states())
         self.write(METRICS, lambda file: _write_csv(runs.columns(), file))
         parts = [
-            {"settings": part.settings, "outcome": tree}
-            for part, tree in zip(runs.parts, outcomes, strict=True)
+            {"settings": settings, "outcome": tree}
+            for (settings, _), tree in zip(runs.outcomes, outcomes, strict=True)
         ]
         index = {
             "objective": runs.objective,
             "maximise": runs.maximise,
+            "safety": runs.safety,
             "unit": runs.unit,
             "finished": bool(runs.finished.all()),
         }

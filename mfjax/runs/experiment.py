@@ -9,15 +9,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from mfjax.games import Simulator
 from mfjax.meanfield.check import check
 from mfjax.memory import require_host_memory, require_memory
+from mfjax.models import Environment
 from mfjax.runs.batch import Batch
 from mfjax.runs.description import Arrays, Stored, describe
 from mfjax.runs.devices import fitted
 from mfjax.runs.named import matching, prefixed, under
 from mfjax.runs.program import Program, Shapes, size_of
-from mfjax.runs.results import Part, Runs, tidy
+from mfjax.runs.results import Runs, tidy
 from mfjax.runs.settings import axes_of, combinations, configs_of, require_at_most, seed_list
 from mfjax.runs.store import Identity
 from mfjax.solvers.base import Solver
@@ -80,7 +80,7 @@ class Experiment:
         require_at_most("runs", len(self.seeds) * math.prod(len(axis.values) for axis in self.axes))
         self.settings, self.configs = combinations(self.axes), configs_of(config, self.axes)
         games = [getattr(each, "game", None) for each in self.configs]
-        for game in {id(game): game for game in games if isinstance(game, Simulator)}.values():
+        for game in {id(game): game for game in games if isinstance(game, Environment)}.values():
             check(game)
         alike: dict[Any, list[int]] = {}
         for setting, each in enumerate(self.configs):
@@ -160,12 +160,11 @@ class Experiment:
 
     def runs(self) -> Runs:
         trees = self._outcomes(self.results.__getitem__)
-        parts = [Part(group.settings, tree) for group, tree in zip(self.groups, trees, strict=True)]
+        outcomes: list = [(group.settings, tree) for group, tree in zip(self.groups, trees, strict=True)]
         first, steps = self.configs[0], self.results["steps"]
         unit = "episode" if hasattr(first, "episodes") else "iteration"
-        return Runs(
-            self.settings, self.seeds, first.objective, first.maximise, unit, steps, parts, self.configs.copy
-        )
+        ranking = first.objective, first.maximise, first.safety
+        return Runs(self.settings, self.seeds, *ranking, unit, steps, outcomes, self.configs.copy)
 
     def described_outcomes(self) -> list[Any]:
         return describe(self._outcomes(Stored), {})

@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array
 from jax.extend import core
 
-from mfjax.games import Game
 from mfjax.meanfield.policies import Policy, tabulate
+from mfjax.models import Game
 from mfjax.runs.description import plain
 from mfjax.runs.named import by_name
 from mfjax.solvers.base import Metrics, Solver
@@ -96,22 +96,11 @@ def _finish(config: Solver, state: Any, metrics: Metrics) -> dict[str, Any]:
     if isinstance(game, Game) and isinstance(result.policy, Policy):
         # A table means the same in any process and any release, whoever wrote the network.
         outcome |= {"policy": tabulate(game, result.policy), "network": result.policy}
-    outcome["scene"] = scene_of(game)
+    elif isinstance(result.policy, Policy):
+        outcome["policy"] = result.policy.storable()
+    outcome["scene"] = {} if game is None else game.scene()
     # NumPy's files hold no bfloat16.
     return jax.tree.map(lambda x: x.astype(jnp.float32) if jnp.result_type(x) == jnp.bfloat16 else x, outcome)
-
-
-def scene_of(game: Any) -> dict[str, Any]:
-    """What a flow is drawn on."""
-    scene = {}
-    if hasattr(game, "layout"):
-        scene["walls"] = game.walls() if hasattr(game, "walls") else np.zeros(game.layout, bool)
-    demand = getattr(game, "demand", None)
-    if hasattr(demand, "pickups"):
-        scene["demand"] = demand.pickups  # type: ignore[union-attr]
-    if hasattr(demand, "bounds"):
-        scene["bounds"] = jnp.array(demand.bounds)  # type: ignore[union-attr]
-    return scene
 
 
 def _shapes(tree: Any, *leading: int) -> Any:

@@ -1,6 +1,7 @@
 """How the directories of earlier releases carry over to this one."""
 
 import dataclasses
+import json
 import re
 import warnings
 from collections.abc import Iterable, Iterator
@@ -79,11 +80,18 @@ def as_begun[Config](config: Config, saved: Any, version: str) -> Config:
     return with_changes(config, found)
 
 
+def migrated_index(text: str) -> dict[str, Any]:
+    """0.1.0 had another name for the safe solvers' policy, and took for granted which metric is theirs."""
+    index = json.loads(text.replace('"class": "Policy"', '"class": "SafePolicy"'))
+    return {"safety": "slack" if '/metrics/slack"' in text else None} | index
+
+
 def with_gained_state(arrays: Arrays) -> Arrays:
-    """D-MOMD had no past in 0.1.0. It starts from the present, as in a new run."""
-    origins = {"anchor": "learner/params", "earlier": "crowd/fields", "before": "crowd/fields"}
+    """In 0.1.0 D-MOMD had no past, which starts from the present, and D-AFP's average had another name."""
+    origins = {"past/anchor": "learner/params", "average": "memory"}
+    origins |= dict.fromkeys(["past/earlier", "past/before"], "crowd/fields")
     gained = {
-        f"{found[1]}memory/{part}{found[2]}": array
+        f"{found[1]}{part}{found[2]}": array
         for name, array in arrays.items()
         for part, origin in origins.items()
         if (found := re.fullmatch(rf"(cohort/\d+/state/){origin}(.*)", name))

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from mfjax.games import Game
 from mfjax.meanfield.measures import exploitability, value
 from mfjax.meanfield.policies import Policy, tabulate
+from mfjax.models import Game
 from mfjax.runs.results import Runs
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import numbers
@@ -16,14 +17,6 @@ from mfjax.solvers.base import Result, Solver
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-class Part(NamedTuple):
-    """The settings that share their shapes."""
-
-    settings: Sequence[int]
-    outcome: dict[str, Any]
-    """Arrays [len(settings), seeds, ...]."""
 
 
 class Failure(NamedTuple):
@@ -48,11 +41,14 @@ class Runs:
     objective: str
     """The metric that ranks runs."""
     maximise: bool
+    safety: str | None
+    """The metric that is negative where a constraint is broken."""
     unit: str
     """What the solver counts: "iteration" or "episode"."""
     steps: np.ndarray
     """[settings, seeds]: the rows of metrics that each run has reached."""
-    parts: list[Part]
+    outcomes: list[tuple[Sequence[int], dict[str, Any]]]
+    """Settings that share their shapes, with arrays [len(settings), seeds, ...]."""
     build_configs: Callable[[], list[Solver]]
 
     @functools.cached_property
@@ -90,7 +86,10 @@ class Runs:
     def result(self, setting: int = 0, seed: int | None = None) -> Result:
         """One run as `train` returns it, in JAX arrays. By default that of the first seed."""
         run = self.outcome(setting, seed)
-        return jax.device_put(Result(run["metrics"], run["policy"], run["flow"], run.get("actions")))
+        policy = run["policy"]
+        with contextlib.suppress(ValueError):  # A loaded config may need the user's code.
+            policy = policy if isinstance(policy, np.ndarray) else self.configs[setting].revived(policy)
+        return jax.device_put(Result(run["metrics"], policy, run["flow"], run.get("actions")))
 
     def outcome(self, setting: int = 0, seed: int | None = None) -> dict[str, Any]:
         """All that is kept of one run: its result's fields, its `network`, and a `scene` for pictures."""
@@ -148,8 +147,8 @@ class Runs:
 
     @functools.cached_property
     def violations(self) -> np.ndarray:
-        """[settings, seeds]: how many rows broke the constraint, with a slack that is negative or NaN."""
-        kept = self._rows.get("slack", np.zeros(self._reached.shape)) >= 0
+        """[settings, seeds]: how many rows broke the constraint, with a `safety` that is negative or NaN."""
+        kept = self._rows.get(self.safety or "", np.zeros(self._reached.shape)) >= 0
         return (self._reached & ~kept).sum(axis=2)
 
     @property
@@ -207,7 +206,7 @@ class Runs:
 
     def __repr__(self) -> str:
         counts = f"{self.finished.sum()} finished, {len(self.failures)} non-finite"
-        if "slack" in self._rows:
+        if self.safety:
             counts += f", {np.count_nonzero(self.violations)} broke the constraint"
         return f"Runs({len(self.settings)} settings × {len(self.seeds)} seeds, {counts})"
 
@@ -220,16 +219,16 @@ class Runs:
     @functools.cached_property
     def _by_setting(self) -> list[dict[str, Any]]:
         outcomes = {
-            setting: jax.tree.map(lambda leaf, row=row: leaf[row], part.outcome)
-            for part in self.parts
-            for row, setting in enumerate(part.settings)
+            setting: jax.tree.map(lambda leaf, row=row: leaf[row], outcome)
+            for settings, outcome in self.outcomes
+            for row, setting in enumerate(settings)
         }
         return [outcomes[setting] for setting in range(len(self.settings))]
 
     @functools.cached_property
     def _rows(self) -> Arrays:
         """The metrics in their own types, padded with zeros."""
-        tables = [(part.settings, part.outcome["metrics"]) for part in self.parts]
+        tables = [(settings, outcome["metrics"]) for settings, outcome in self.outcomes]
         if len(tables) == 1:
             return tables[0][1]
         length = max(metrics[self.objective].shape[2] for _, metrics in tables)
@@ -245,8 +244,8 @@ class Runs:
         return np.arange(self._rows[self.objective].shape[2]) < self.steps[..., None]
 
     def _gather(self, name: str) -> Any:
-        if len(self.parts) == 1:
-            return self.parts[0].outcome.get(name)
+        if len(self.outcomes) == 1:
+            return self.outcomes[0][1].get(name)
         trees = [outcome.get(name) for outcome in self._by_setting]
         forms = {(jax.tree.structure(tree), tuple(map(np.shape, jax.tree.leaves(tree)))) for tree in trees}
         return jax.tree.map(lambda *leaves: np.stack(leaves), *trees) if len(forms) == 1 else trees

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import numbers
 import os
@@ -14,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from tqdm import tqdm
 
-from mfjax.runs.batch import Batch
 from mfjax.runs.directory import Directory, is_finished, runs_from
 from mfjax.runs.experiment import Cohort, Experiment
 from mfjax.runs.hosts import by_leader, is_leader
@@ -65,7 +63,8 @@ def sweep(
             if finished := _resume(experiment, store, proven):
                 return finished
         with progress_bar(*experiment.work, progress) as bar:
-            _Driver(experiment, store, pace, bar, callback, runs_per_device).run()
+            report = functools.partial(_report, experiment, bar, callback)
+            _work_through(experiment, store, pace, report, runs_per_device)
     runs = experiment.runs()
     if runs.failures and is_leader():
         warnings.warn(runs.failure_report(), RuntimeWarning, stacklevel=2)
@@ -93,56 +92,47 @@ def _resume(experiment: Experiment, store: Directory, proven: bool) -> Runs | No
     return foreign
 
 
-@dataclasses.dataclass
-class _Driver:
-    experiment: Experiment
-    store: Directory | None
-    pace: Pace
-    bar: tqdm
-    callback: Callable[[pd.DataFrame], Any] | None
-    runs_per_device: int | None
+def _work_through(
+    experiment: Experiment, store: Directory | None, pace: Pace, report: Callable, widest: int | None
+) -> None:
+    """Until the queue is empty or a signal comes."""
 
-    def run(self) -> None:
-        """Work through the queue, until it is empty or a signal comes."""
-        queue = self.experiment.queue
-        while queue and not self.pace.stopping():
-            self._run_group(queue[0].group)
-        self._save()
+    def save() -> None:
+        if store:
+            with pace.saving():
+                by_leader(functools.partial(store.save, experiment))
 
-    def _run_group(self, number: int) -> None:
-        queue, batch = self.experiment.queue, self.experiment.groups[number].compile(self.runs_per_device)
-        queue[:] = [piece for c in queue for piece in (c.split(batch.size) if c.group == number else [c])]
-        while queue and queue[0].group == number and not self.pace.stopping():
-            self.experiment.seat(queue[0], batch)
-            self._run_cohort(queue[0], batch)
-
-    def _run_cohort(self, cohort: Cohort, batch: Batch) -> None:
-        while cohort.step < batch.program.num_steps and not self.pace.stopping():
-            start, stop = cohort.step, min(cohort.step + self.pace.steps, batch.program.num_steps)
-            with self.pace.chunk(stop - start):
+    queue, compiled = experiment.queue, None
+    while queue and not pace.stopping():
+        if queue[0].group != compiled:
+            batch = experiment.groups[compiled := queue[0].group].compile(widest)
+            queue[:] = [part for c in queue for part in (c.split(batch.size) if c.group == compiled else [c])]
+            continue  # A signal may have come meanwhile.
+        experiment.seat(cohort := queue[0], batch)
+        while cohort.step < batch.program.num_steps and not pace.stopping():
+            start, stop = cohort.step, min(cohort.step + pace.steps, batch.program.num_steps)
+            with pace.chunk(stop - start):
                 cohort.add(batch.advance(start, stop))
             try:
-                by_leader(functools.partial(self._report, cohort, start))
+                by_leader(functools.partial(report, cohort, start))
             except Exception:  # A fault in the callback loses no work.
-                self.experiment.record(cohort, batch)
-                self._save()
+                experiment.record(cohort, batch)
+                save()
                 raise
-            if self.store and self.pace.save_due and not self.pace.stopping():
-                self.experiment.record(cohort, batch)
-                self._save()
-        self.experiment.record(cohort, batch)
+            if store and pace.save_due and not pace.stopping():
+                experiment.record(cohort, batch)
+                save()
+        experiment.record(cohort, batch)
+    save()
 
-    def _report(self, cohort: Cohort, start: int) -> None:
-        objective = self.experiment.configs[0].objective
-        latest = np.median(cohort.metrics[objective][:, cohort.step - 1])
-        self.bar.set_postfix_str(f"{objective} {latest:.4g}", refresh=False)
-        self.bar.update(len(cohort.runs) * (cohort.step - start))
-        if self.callback:
-            import pandas as pd
 
-            self.callback(pd.DataFrame(self.experiment.table(cohort, start)))
+def _report(experiment: Experiment, bar: tqdm, callback: Callable | None, cohort: Cohort, start: int) -> None:
+    objective = experiment.configs[0].objective
+    bar.set_postfix_str(
+        f"{objective} {np.median(cohort.metrics[objective][:, cohort.step - 1]):.4g}", refresh=False
+    )
+    bar.update(len(cohort.runs) * (cohort.step - start))
+    if callback:
+        import pandas as pd
 
-    def _save(self) -> None:
-        if self.store:
-            with self.pace.saving():
-                by_leader(functools.partial(self.store.save, self.experiment))
+        callback(pd.DataFrame(experiment.table(cohort, start)))

@@ -8,8 +8,8 @@ from jax import Array
 
 from mfjax.compiling import TunedJit
 from mfjax.dependence import guard_derivative
-from mfjax.games import Game
 from mfjax.meanfield.derivatives import why_no_derivative
+from mfjax.models import Game
 from mfjax.runs.sharding import without_mesh
 from mfjax.solvers.base import Result, Solver
 from mfjax.solvers.exact.base import ExactSolver

@@ -79,6 +79,12 @@ class Solver[State](Config, abc.ABC):
     """Whether more of it is better."""
     differentiable: ClassVar[bool] = True
     """Whether a derivative through a run means anything. Adam, samples and adaptive steps rule that out."""
+    safety: ClassVar[str | None] = None
+    """The metric that is negative where a constraint is broken, if there is one."""
+
+    def revived(self, policy: Any) -> Any:
+        """`policy` from a run directory, with whatever of this config it acts by."""
+        return policy
 
     @property
     @abc.abstractmethod

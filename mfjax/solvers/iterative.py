@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mfjax.config import count
-from mfjax.games import Game, Simulator
 from mfjax.memory import require_memory
+from mfjax.models import Game, Simulator
 from mfjax.solvers.base import Metrics, Solver
 
 

@@ -2,5 +2,3 @@
 
 from mfjax.trips.counting import Trips
 from mfjax.trips.reading import read_trips
-
-__all__ = ["Trips", "read_trips"]

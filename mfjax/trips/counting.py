@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from mfjax.control.demand import Demand
+from mfjax.games.demand import Demand
 from mfjax.trips.bounds import box_without_strays
 
 _NOTABLE = 0.02

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from mfjax.control import CustomEnvironment, Grid, propagate, sample_agents
+from mfjax.parts.dynamics.features import position_basis, waves
+from mfjax.parts.dynamics.model import Episode, Observation
 from mfjax.solvers.safe import BayesianRegression, Ensemble
-from mfjax.solvers.safe.features import position_basis, waves
-from mfjax.solvers.safe.model import Episode, Observation
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 

@@ -19,8 +19,8 @@ from mfjax.control import (
     sample_agents,
     synthetic_city,
 )
-from mfjax.control.constraints import entropy
-from mfjax.control.rollout import run_fleet
+from mfjax.meanfield.control import run_fleet
+from mfjax.models.constraints import entropy
 from mfjax.solvers.safe.outlook import accumulated_uncertainty
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -113,7 +113,7 @@ def test_vehicles_match_the_authors(float64, size, pull):
 def test_spread_equals_a_dense_kernel(float64, periodic, dimensions, size):
     grid, rng = Grid(size, dimensions, periodic), np.random.default_rng(0)
     mass, targets = rng.dirichlet(np.ones(grid.cells)), rng.uniform(-1.2, 2.2, grid.centres.shape)
-    spread = jax.jit(grid.spread)
+    spread = jax.jit(grid.landing_law)
     for noise in (0.002, 0.079, 0.08, 0.5):
         shifts = np.arange(-6, 7) if periodic else np.zeros(1)
         aims = targets if periodic else targets.clip(0, 1)
@@ -172,7 +172,7 @@ def test_a_finite_fleet_has_the_mean_and_the_spread_of_independent_agents():
     game = Swarm(cells=8, horizon=6, noise=0.1, initial=np.arange(1, 9) / 36)
     table = 3 * jnp.cos(2 * np.pi * game.grid.centres)
     keys = jax.random.split(jax.random.key(0), 400)
-    flows = jax.jit(jax.vmap(lambda key: run_fleet(game, lambda t, mu: table, key, 500).flow[-1]))(keys)
+    flows = jax.jit(jax.vmap(lambda key: run_fleet(game, lambda t, mu: table, key, 500)[0].flow[-1]))(keys)
     mu = play(game, table).flow[-1]
     np.testing.assert_allclose(flows.mean(axis=0), mu, atol=0.004)
     np.testing.assert_allclose(flows.std(axis=0), np.sqrt(mu * (1 - mu) / 500), rtol=0.15, atol=2e-4)

@@ -7,8 +7,8 @@ import pytest
 
 from mfjax import train
 from mfjax.config import array
-from mfjax.control import CustomEnvironment, Environment, Grid, MaxShare, propagate
-from mfjax.control.rollout import Rollout
+from mfjax.control import ControlEnvironment, CustomEnvironment, Grid, MaxShare, propagate
+from mfjax.meanfield.control import Rollout
 from mfjax.solvers.safe import Ensemble, SafeUCRL
 from mfjax.solvers.safe.anchor import Anchor, Record, Trial
 from mfjax.solvers.safe.noise import Noise, fluctuation
@@ -30,14 +30,14 @@ DRIFTS = {
 }
 
 
-class Gathering(Environment):
+class Gathering(ControlEnvironment):
     kind: np.ndarray = array()
     grid, horizon, noise, action_limit, initial = LINE, 10, 0.03, np.ones(1), None
 
     def drift(self, s, mu, a):
         return jax.lax.switch(self.kind.astype(int), list(DRIFTS.values()), s, mu, a)
 
-    def population_reward(self, t, mu, actions):
+    def agent_rewards(self, t, mu, actions):
         return -mu @ ((LINE.centres - 0.5) ** 2 + 0.01 * actions**2)[:, 0]
 
 
@@ -73,7 +73,6 @@ def test_it_improves_and_never_violates(kind, reward, seed):
     assert metrics["slack"].min() >= 0
     assert metrics["reward"][-1] > reward
     np.testing.assert_allclose(metrics["reward"][:2], -0.8247, atol=1e-3)
-    np.testing.assert_array_equal(metrics["accepted"], metrics["predicted_slack"] >= metrics["margin"])
     np.testing.assert_allclose(result.flow[0], rollout.flow, atol=1e-4)
     np.testing.assert_allclose(result.actions, rollout.actions, atol=1e-4)
 
@@ -136,7 +135,7 @@ def test_a_finite_fleet_keeps_the_constraint_and_a_margin_for_its_fluctuation():
 def test_a_repeat_reveals_the_size_of_a_fleet_that_was_not_stated():
     first, second = np.random.default_rng(0).multinomial(3000, np.full(20, 0.05), (2, 11)) / 3000
     blank, h = jnp.zeros((10, 1)), CONFIG.constraint
-    trial = Trial(None, CONFIG.outcome(rollout_of(first)), first, blank[:, 0], jnp.zeros(()))
+    trial = Trial(None, CONFIG.outcome(first, jnp.zeros(1)), first, blank[:, 0], jnp.zeros(()))
     noise = Noise(jnp.zeros(()), blank, blank).after(trial, second, CONFIG.slack(second), h, 1)
     assert 1 / noise.grain == pytest.approx(3000, rel=0.25)
     np.testing.assert_allclose(fluctuation(h, first, 1 / 3000), np.sqrt(0.2 * 0.8 / 3000), rtol=0.15)

@@ -16,8 +16,8 @@ from mfjax.control import (
     propagate,
     synthetic_city,
 )
+from mfjax.parts.barrier import log_barrier
 from mfjax.solvers.safe import Ensemble, SafePlanner, SafeUCRL
-from mfjax.solvers.safe.planning import log_barrier
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 KEY = jax.random.key(0)

@@ -98,7 +98,7 @@ def test_from_a_file_of_trips_to_pictures(command, tmp_path):
 @pytest.mark.parametrize("line", ["train safeucrl swarm", "sweep safeucrl swarm --agents 1 2"])
 def test_a_violation_is_said_plainly(command, monkeypatch, line):
     runs = mfjax.load(Path(__file__).with_name("format_1_safe") / "ucrl")
-    runs.parts[0].outcome["metrics"]["slack"][..., 1:3] = -1
+    runs.outcomes[0][1]["metrics"]["slack"][..., 1:3] = -1
     monkeypatch.setattr(training, "sweep", lambda *_, **__: runs)
     assert "UNSAFE: 1 of 1 runs broke the constraint: seed 0 in 2 of 4 episodes" in command(line)
 

@@ -12,8 +12,8 @@ import pytest
 
 import mfjax
 from mfjax.control import Grid
-from mfjax.runs.observations import checked_observation, evident_fleet
-from mfjax.solvers.safe.model import Model
+from mfjax.live.observations import checked_observation, evident_fleet
+from mfjax.parts.dynamics.model import Model
 from tests.helpers import KEY
 
 

@@ -144,6 +144,8 @@ def test_a_non_finite_run_is_flagged_and_neither_spreads_nor_wins():
 
 def test_a_setting_that_broke_its_constraint_does_not_win():
     class Reckless(Walk):
+        safety = "slack"
+
         def step(self, state, index):
             state, metrics = super().step(state, index)
             return state, metrics | {"slack": jnp.where(index == 2, self.scale - 1.5, 1)}
@@ -157,6 +159,8 @@ def test_a_setting_that_broke_its_constraint_does_not_win():
 
 def test_a_slack_of_nan_is_a_violation_only_in_a_row_that_was_reached(tmp_path):
     class Blind(Walk):
+        safety = "slack"
+
         def step(self, state, index):
             state, metrics = super().step(state, index)
             return state, metrics | {"slack": jnp.where(index == 0, jnp.nan, 1)}

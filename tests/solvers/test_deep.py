@@ -9,9 +9,9 @@ from scipy.stats import chisquare
 import mfjax
 from mfjax.meanfield.policies import TablePolicy
 from mfjax.meanfield.sampling import Episodes
-from mfjax.solvers.deep.reservoir import Reservoir
-from mfjax.solvers.deep.retrace import Note, retrace
-from mfjax.solvers.targets import Munchausen
+from mfjax.parts.reservoir import Reservoir
+from mfjax.parts.retrace import Visit, retrace
+from mfjax.parts.targets import Munchausen
 from tests.helpers import KEY, curve, monotone_game, random_policy
 
 TINY = {
@@ -27,7 +27,7 @@ TINY = {
 
 def test_retrace_by_hand():
     q, policy = jnp.array([[1.0, 2.0], [3.0, 5.0]]), jnp.array([[0.5, 0.5], [0.25, 0.75]])
-    notes = Note(*(table[:, None, None] for table in (q, jnp.log(policy), jnp.full((2, 2), 0.5))))
+    notes = Visit(*(table[:, None, None] for table in (q, jnp.log(policy), jnp.full((2, 2), 0.5))))
     episodes = Episodes(None, jnp.array([[[1]], [[0]]]), jnp.array([[[10.0]], [[20.0]]]), notes, None)
     last = 20 + 0.9 * 2 * np.log(0.25)
     paper = 10 + 0.9 * 2 * np.log(0.5) + 0.25 * (3 - 2 * np.log(0.25)) + 0.75 * (5 - 2 * np.log(0.75))
@@ -126,13 +126,38 @@ def test_own_network_and_optimiser_and_evaluation_does_not_touch_training(quick_
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), often.policy, seldom.policy)
 
 
-@pytest.mark.parametrize("solver", [mfjax.DMOMD, mfjax.DAFP, mfjax.DFP, mfjax.DPI, mfjax.DBI])
-def test_every_solver_steps_on_a_simulator(solver):
-    config = solver(mfjax.make("flocking", horizon=3), particles=32, **TINY)
-    before = jax.eval_shape(config.init, KEY)
-    after, metrics = jax.eval_shape(config.step, before, jnp.array(1))
-    assert jax.tree.map(jnp.shape, after) == jax.tree.map(jnp.shape, before)
-    assert set(metrics) == {"iteration", "approximate_exploitability", "standard_error"}
+class Dial(mfjax.Simulator):
+    """The last of three actions pays."""
+
+    num_actions = 3
+
+    def reset(self, key, population):
+        return jax.random.normal(key)
+
+    def step(self, key, t, population, state, action, field):
+        return state - field
+
+    def reward(self, t, population, state, action, field):
+        return 1.0 * (action == 2)
+
+    def observe(self, state):
+        return state[None]
+
+    def summarise(self, states, actions):
+        return states.mean()
+
+
+@pytest.mark.parametrize("solver", [mfjax.DMOMD, mfjax.DAFP, mfjax.DFP])
+def test_a_solver_learns_on_a_simulator(solver, quick_compilation):
+    sizes = {"samples": 64, "batch_size": 32, "updates": 2, "rounds": 1, "network": mfjax.MLP((8,))}
+    config = solver(Dial(horizon=2), iterations=300, particles=32, **sizes)
+
+    @jax.jit
+    def chosen(config):  # Without `train`, whose evaluation of a simulator takes seconds.
+        state = jax.lax.fori_loop(1, 301, lambda k, state: config.update(state, k), config.init(KEY))
+        return state.crowd.policy.probabilities(config.game, 0, 0, jnp.zeros(()))
+
+    assert chosen(config)[2] > 0.8
 
 
 def test_particles_can_replace_the_exact_flow():
@@ -172,7 +197,7 @@ def test_average_network_approaches_the_occupancy_weighted_mean_of_best_response
 
         state = config.init(KEY)
         return jax.lax.scan(
-            absorb, (state.crowd.policy, state.memory), (responses, jax.random.split(KEY, 6))
+            absorb, (state.crowd.policy, state.average), (responses, jax.random.split(KEY, 6))
         )[0][0]
 
     mass = occupancies.mean(0).sum(-1, keepdims=True)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import mfjax
-from mfjax.games import MeanField
 from mfjax.meanfield.sampling import roll_out
-from mfjax.solvers.deep.floor import floored
+from mfjax.models import MeanField
+from mfjax.parts.floor import floored
 from tests.helpers import KEY
 from tests.solvers.test_deep import TINY
 
@@ -50,18 +50,18 @@ def test_dmomd_is_blind_to_a_constant_a_scale_and_a_penalty():
 
 
 def test_the_floor_bounds_a_logarithm_and_keeps_a_linear_reward():
-    def rewards(game, mu):
+    def rewards(game, floor, mu):
         field = MeanField(mu[None], None)
         states = jnp.arange(len(mu))
         return (
-            jax.vmap(lambda x: game.reward(0, 0, x, 3, field))(states),
-            jax.vmap(lambda x: game.terminal_reward(0, x, field))(states),
+            jax.vmap(lambda x: floored(floor, game.reward, 0, 0, x, 3, field))(states),
+            jax.vmap(lambda x: floored(floor, game.terminal_reward, 0, x, field))(states),
         )
 
     # All stand at 10, so the last reward is −(10 − x)²/2. A plain floor would move its peak to 11.5.
-    _, last = rewards(floored(mfjax.make("linear_quadratic"), 0.03), jax.nn.one_hot(10, 100))
+    _, last = rewards(mfjax.make("linear_quadratic"), 0.03, jax.nn.one_hot(10, 100))
     np.testing.assert_allclose(last - last[10], -((10 - np.arange(100)) ** 2) / 2, rtol=1e-4, atol=1e-3)
-    running, _ = rewards(floored(mfjax.make("four_rooms"), 0.169), jax.nn.one_hot(14, 169))
+    running, _ = rewards(mfjax.make("four_rooms"), 0.169, jax.nn.one_hot(14, 169))
     np.testing.assert_allclose(running[14:16], [0, np.log(2000)], atol=1e-4)
 
 
@@ -95,6 +95,6 @@ def test_traces_are_long_only_where_moves_are_certain(slip, decay):
     @jax.jit
     def chosen(config):
         episodes = roll_out(config.game, lambda *_: (jnp.full(2, 0.5), None), KEY, 64)
-        return config.decay(episodes, jax.random.key(1))
+        return config.q_learning.decay(episodes, jax.random.key(1))
 
     assert chosen(mfjax.DMOMD(game)) == pytest.approx(decay)

@@ -145,7 +145,7 @@ def test_the_projection_onto_the_simplex_equals_optax(scale, float64):
 def test_value_equals_backward_induction(float64):
     game = mfjax.make("linear_quadratic", size=9, horizon=4, discount=0.8)
     table = random_policy(game)
-    policy = to_internal(jnp.asarray(table))
+    policy = to_internal(game, jnp.asarray(table))
     flow = exact.forward(game, policy)
     expected = jnp.sum(flow[0][:, None] * policy[0] * exact.policy_q(game, flow, policy)[0])
     np.testing.assert_allclose(mfjax.value(game, table), [expected], rtol=1e-12)

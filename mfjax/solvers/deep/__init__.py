@@ -1,8 +1,6 @@
 """Solvers that learn a network from sampled transitions (Laurière et al., ICML 2022)."""
 
+from mfjax.parts.networks import MLP
 from mfjax.solvers.deep.baselines import DBI, DFP, DPI
 from mfjax.solvers.deep.dafp import DAFP
 from mfjax.solvers.deep.dmomd import DMOMD
-from mfjax.solvers.deep.networks import MLP
-
-__all__ = ["DAFP", "DBI", "DFP", "DMOMD", "DPI", "MLP"]

@@ -10,13 +10,14 @@ import optax
 from jax import Array
 
 from mfjax.config import count, flag, real, static
-from mfjax.games import Game, Simulator
 from mfjax.meanfield import exact
 from mfjax.meanfield.sampling import public_flow
+from mfjax.models import Game, Simulator
+from mfjax.parts.followers import Followers, exact_crowd, sampled_crowd
+from mfjax.parts.networks import MLP, NetworkPolicy, decayed_muon
+from mfjax.parts.q_learning import DeepSettings, Learner, Optimizer, QLearning
+from mfjax.parts.targets import BELLMAN, Munchausen
 from mfjax.solvers.base import Metrics, Result
-from mfjax.solvers.deep.crowd import Crowd, exact_crowd, sampled_crowd
-from mfjax.solvers.deep.networks import MLP, NetworkPolicy, decayed_muon
-from mfjax.solvers.deep.q_learning import Learner, Optimizer, QLearning
 from mfjax.solvers.deep.response import BestResponse
 from mfjax.solvers.iterative import GameSolver
 
@@ -24,14 +25,13 @@ from mfjax.solvers.iterative import GameSolver
 class DeepState(NamedTuple):
     key: Array
     learner: Learner
-    crowd: Crowd
-    memory: Any = None
-    """Whatever else the solver carries between iterations."""
+    crowd: Followers
 
 
-class DeepSolver(QLearning, GameSolver[DeepState]):
+class DeepSolver(DeepSettings, GameSolver[Any]):
     """A subclass says what Q means (`learns_optimal`, `equation`) and how it becomes a policy."""
 
+    learns_optimal: ClassVar[bool]
     differentiable: ClassVar[bool] = False
     as_published: ClassVar[dict[str, Any]] = {
         "iterations": 100,
@@ -70,35 +70,39 @@ class DeepSolver(QLearning, GameSolver[DeepState]):
     def policy_temperature(self, unit: Array) -> Array | float:
         """The new policy is softmax(Q / this), with Q in `unit`; greedy at 0."""
 
-    @property
-    def q_optimizer(self) -> optax.GradientTransformation:
-        return self.build_optimizer(
-            self.learning_rate, self.anneal, self.iterations * self.rounds * self.updates
-        )
+    def equation(self, unit: Array) -> Munchausen:
+        """What Q solves, with rewards measured in `unit`."""
+        return BELLMAN
 
-    def learn(self, state: DeepState, fields: Any, followers: Crowd, key: Array) -> Learner:
+    @property
+    def q_learning(self) -> QLearning:
+        steps = self.iterations * self.rounds * self.updates
+        optimizer = self.build_optimizer(self.learning_rate, self.anneal, steps)
+        return QLearning(self, optimizer, self.learns_optimal, self.equation)
+
+    def learn(self, state: Any, fields: Any, followers: Followers, key: Array) -> Learner:
         """One iteration's rounds among `fields`. The `followers` act on the learner's present Q."""
         log_policy = partial(state.crowd.log_policy, self.game)
         # Their outputs are the learner's only until the first round has trained it.
         cached = partial(followers.scores, self.game) if self.rounds == 1 else None
-        return self.run_rounds(state.learner, self.q_optimizer, log_policy, fields, key, cached)
+        return self.q_learning.run_rounds(state.learner, log_policy, fields, key, cached)
 
     def q_policy(self, learner: Learner) -> NetworkPolicy:
         temperature = jnp.asarray(self.policy_temperature(self.unit(learner)), float)
         return NetworkPolicy(self.q_network, learner.params, temperature, self.game.horizon)
 
-    def gather(self, policy: NetworkPolicy, key: Array) -> Crowd:
+    def gather(self, policy: NetworkPolicy, key: Array) -> Followers:
         """The crowd in which everyone follows `policy`."""
         if isinstance(self.game, Game) and self.particles is None:
             return exact_crowd(self.game, policy)
         return sampled_crowd(self.game, policy, key, self.particles or 2000)
 
-    def init(self, key: Array) -> DeepState:
+    def init(self, key: Array) -> Any:
         key, network_key, crowd_key = jax.random.split(key, 3)
-        learner = self.first_learner(self.q_optimizer, network_key)
+        learner = self.q_learning.first_learner(network_key)
         return DeepState(key, learner, self.gather(self.q_policy(learner), crowd_key))
 
-    def update(self, state: DeepState, iteration: Array) -> DeepState:
+    def update(self, state: Any, iteration: Array) -> Any:
         key, learn_key, crowd_key = jax.random.split(state.key, 3)
         learner = self.learn(state, state.crowd.fields, state.crowd, learn_key)
         return DeepState(key, learner, self.gather(self.q_policy(learner), crowd_key))

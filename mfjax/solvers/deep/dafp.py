@@ -11,11 +11,11 @@ from jax import Array
 from mfjax.config import count, real
 from mfjax.meanfield.sampling import roll_out
 from mfjax.numerics import mask
-from mfjax.solvers.deep.base import DeepState, GreedySolver
-from mfjax.solvers.deep.crowd import Crowd, blend
-from mfjax.solvers.deep.networks import ActionScores, NetworkPolicy, fit, trainable
-from mfjax.solvers.deep.q_learning import flatten
-from mfjax.solvers.deep.reservoir import Reservoir
+from mfjax.parts.followers import Followers, blend
+from mfjax.parts.networks import ActionScores, NetworkPolicy, fit, trainable
+from mfjax.parts.q_learning import Learner, flatten
+from mfjax.parts.reservoir import Reservoir
+from mfjax.solvers.deep.base import GreedySolver
 
 
 class Average(NamedTuple):
@@ -23,6 +23,13 @@ class Average(NamedTuple):
 
     reservoir: Reservoir
     opt_state: Any
+
+
+class DAFPState(NamedTuple):
+    key: Array
+    learner: Learner
+    crowd: Followers
+    average: Average
 
 
 class DAFP(GreedySolver):
@@ -79,7 +86,7 @@ class DAFP(GreedySolver):
             self.average_learning_rate, self.average_anneal, self.iterations * self.average_updates
         )
 
-    def demonstrate(self, response: Callable[..., Array], crowd: Crowd, key: Array) -> Any:
+    def demonstrate(self, response: Callable[..., Array], crowd: Followers, key: Array) -> Any:
         """Situations and actions of agents who follow `response(game, t, population, state)` in the crowd."""
         agents = self.episodes_for(self.response_samples)
         episodes = roll_out(
@@ -107,7 +114,7 @@ class DAFP(GreedySolver):
         )
         return policy.replace(params=params), Average(reservoir, opt_state)
 
-    def init(self, key: Array) -> DeepState:
+    def init(self, key: Array) -> DAFPState:
         key, q_key, average_key, crowd_key = jax.random.split(key, 4)
         network = ActionScores(self.network, dueling=False)
         # Temperature 1, as in the fit: at any other, the policy played would not be the average.
@@ -117,16 +124,16 @@ class DAFP(GreedySolver):
         batch = jax.eval_shape(lambda: self.demonstrate(policy.probabilities, crowd, key))
         reservoir = Reservoir.empty(batch, max(1, min(self.capacity, self.offered)))
         average = Average(reservoir, self.average_optimizer.init(trainable(policy.params)))
-        return DeepState(key, self.first_learner(self.q_optimizer, q_key), crowd, average)
+        return DAFPState(key, self.q_learning.first_learner(q_key), crowd, average)
 
-    def update(self, state: DeepState, iteration: Array) -> DeepState:
+    def update(self, state: DAFPState, iteration: Array) -> DAFPState:
         key, response_key, learn_key, play_key, fit_key, crowd_key = jax.random.split(state.key, 6)
         responders = self.gather(self.q_policy(state.learner), response_key)
         anticipated = blend(state.crowd.fields, responders.fields, self.anticipation)
         learner = self.learn(state, anticipated, responders, learn_key)
         examples = self.demonstrate(self.q_policy(learner).probabilities, state.crowd, play_key)
-        policy, average = self.absorb(state.crowd.policy, state.memory, examples, fit_key)
+        policy, average = self.absorb(state.crowd.policy, state.average, examples, fit_key)
         # Sampled actions cannot be NaN, so a failed response must be passed on by hand.
         failed = jnp.isnan(optax.tree.sum(trainable(learner.params)))
         policy = jax.tree.map(lambda leaf: jnp.where(failed, jnp.nan, leaf).astype(leaf.dtype), policy)
-        return DeepState(key, learner, self.gather(policy, crowd_key), average)
+        return DAFPState(key, learner, self.gather(policy, crowd_key), average)

@@ -8,10 +8,11 @@ import optax
 from jax import Array
 
 from mfjax.config import count, flag, real
-from mfjax.solvers.deep.base import DeepSolver, DeepState
-from mfjax.solvers.deep.crowd import forecast
-from mfjax.solvers.deep.networks import trainable
-from mfjax.solvers.targets import Munchausen
+from mfjax.parts.followers import Followers, forecast
+from mfjax.parts.networks import trainable
+from mfjax.parts.q_learning import Learner
+from mfjax.parts.targets import Munchausen
+from mfjax.solvers.deep.base import DeepSolver
 
 
 class Past(NamedTuple):
@@ -22,6 +23,13 @@ class Past(NamedTuple):
     earlier: Any
     before: Any
     """[T + 1, ...]: the crowds of two iterations ago and of one."""
+
+
+class DMOMDState(NamedTuple):
+    key: Array
+    learner: Learner
+    crowd: Followers
+    past: Past
 
 
 class DMOMD(DeepSolver):
@@ -74,21 +82,23 @@ class DMOMD(DeepSolver):
         length = max(self.iterations, 1)
         return jnp.clip(50 / length, self.anchor_rate, 1) * (1 - iteration / length)
 
-    def init(self, key: Array) -> DeepState:
+    def init(self, key: Array) -> DMOMDState:
         state = super().init(key)
         fields = state.crowd.fields
-        return state._replace(memory=Past(trainable(state.learner.params), fields, fields))
+        return DMOMDState(
+            state.key, state.learner, state.crowd, Past(trainable(state.learner.params), fields, fields)
+        )
 
-    def update(self, state: DeepState, iteration: Array) -> DeepState:
+    def update(self, state: DMOMDState, iteration: Array) -> DMOMDState:
         key, learn_key, crowd_key = jax.random.split(state.key, 3)
-        crowd, past = state.crowd, state.memory
+        crowd, past = state.crowd, state.past
         expected = forecast(past.earlier, past.before, crowd.fields, self.optimism)
         learner = self.learn(state, expected, crowd, learn_key)
         weights = trainable(learner.params)
         anchor = optax.incremental_update(weights, past.anchor, self.anchor_step(iteration))
         pulled = optax.incremental_update(anchor, weights, self.anchor_pull)
         learner = learner._replace(params=learner.params | pulled)
-        return DeepState(
+        return DMOMDState(
             key,
             learner,
             self.gather(self.q_policy(learner), crowd_key),

@@ -1,7 +1,7 @@
 """Exploitability where states cannot be listed: what a freshly trained best response gains."""
 
 from operator import itemgetter
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,11 @@ from jax.typing import ArrayLike
 
 from mfjax.compiling import TunedJit
 from mfjax.config import count
-from mfjax.games import Simulator
 from mfjax.meanfield.policies import Policy, as_policy
 from mfjax.meanfield.sampling import follow, roll_out
-from mfjax.solvers.deep.networks import NetworkPolicy
-from mfjax.solvers.deep.q_learning import QLearning
+from mfjax.models import Simulator
+from mfjax.parts.networks import NetworkPolicy
+from mfjax.parts.q_learning import DeepSettings, QLearning
 
 
 class Estimate(NamedTuple):
@@ -24,10 +24,8 @@ class Estimate(NamedTuple):
     """Over the scoring episodes, given the crowd and the response."""
 
 
-class BestResponse(QLearning):
+class BestResponse(DeepSettings):
     """DQN from scratch against a frozen cloud of particles, scored in a second one."""
-
-    learns_optimal: ClassVar[bool] = True
 
     rounds: int = count(default=300)
     particles: int = count(default=100_000, low=2)
@@ -52,8 +50,8 @@ class BestResponse(QLearning):
             rewards = roll_out(game, follow(game, policy), score_key, self.particles, scoring_fields).rewards
             return jnp.sum(game.discount ** jnp.arange(game.horizon)[:, None] * rewards.sum(1), 0)
 
-        first = self.first_learner(optimizer, network_key)
-        learner = self.run_rounds(first, optimizer, log_policy, fields, learn_key)
+        dqn = QLearning(self, optimizer, learns_optimal=True)
+        learner = dqn.run_rounds(dqn.first_learner(network_key), log_policy, fields, learn_key)
         response = NetworkPolicy(self.q_network, learner.params, jnp.zeros(()), game.horizon)
         gains = returns(response) - returns(policy)
         return Estimate(gains.mean(), gains.std(ddof=1) / self.particles**0.5)

@@ -12,18 +12,3 @@ from mfjax.solvers.exact.gradient import ExploitabilityDescent
 from mfjax.solvers.exact.mirror_descent import OMD, MunchausenOMD
 from mfjax.solvers.exact.occupancy import MFOMO, OccupationMeasureInclusion
 from mfjax.solvers.exact.social import SocialOptimum
-
-__all__ = [
-    "MFOMO",
-    "OMD",
-    "BoltzmannIteration",
-    "ExploitabilityDescent",
-    "Extragradient",
-    "FictitiousPlay",
-    "FixedPoint",
-    "MunchausenOMD",
-    "OccupationMeasureInclusion",
-    "PolicyIteration",
-    "PriorDescent",
-    "SocialOptimum",
-]

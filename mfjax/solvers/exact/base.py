@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from mfjax.config import array
-from mfjax.games import Game
 from mfjax.meanfield import exact
 from mfjax.meanfield.policies import require_enumerable, tabulate, to_internal, to_public
+from mfjax.models import Game
 from mfjax.numerics import mask, normalise, total
 from mfjax.solvers.base import Metrics, Result
 from mfjax.solvers.iterative import GameSolver
@@ -17,12 +17,12 @@ BARRED = -1e3
 """The logit of an action with no mass at all. A penalty would blow up the least trace."""
 
 
-class ExactState(NamedTuple):
+class ExactState[Memory](NamedTuple):
     policy: Array
     """[T, P, A, S]."""
     flow: Array
     """[T + 1, P, S]: the flow of `policy`."""
-    memory: Any
+    memory: Memory
     """Whatever else the solver carries between iterations."""
 
 
@@ -69,7 +69,11 @@ class ExactSolver(GameSolver[ExactState]):
 
     def init(self, key: Array) -> ExactState:
         given = self.initial_policy
-        policy = exact.uniform_policy(self.game) if given is None else to_internal(tabulate(self.game, given))
+        policy = (
+            exact.uniform_policy(self.game)
+            if given is None
+            else to_internal(self.game, tabulate(self.game, given))
+        )
         start = self.adopt(policy)
         return start._replace(memory=self.first_memory(start))
 
@@ -77,4 +81,4 @@ class ExactSolver(GameSolver[ExactState]):
         return {"exploitability": self.exploitability(state)}
 
     def result(self, state: ExactState, metrics: Metrics) -> Result:
-        return Result(metrics, to_public(state.policy), jnp.swapaxes(state.flow, 0, 1))
+        return Result(metrics, to_public(self.game, state.policy), jnp.swapaxes(state.flow, 0, 1))

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.games import Game
 from mfjax.meanfield import exact
+from mfjax.models import Game
 from mfjax.numerics import largest, mask, softmax, total
 from mfjax.solvers.exact.base import BARRED, ExactState
 from mfjax.solvers.exact.mirror import Mirror

@@ -6,8 +6,8 @@ from jax import Array
 from mfjax.config import real
 from mfjax.meanfield import exact
 from mfjax.numerics import below_best, log_softmax, mask, softmax
+from mfjax.parts.targets import Munchausen
 from mfjax.solvers.exact.base import ExactSolver, ExactState
-from mfjax.solvers.targets import Munchausen
 
 
 class OMD(ExactSolver):
@@ -22,7 +22,7 @@ class OMD(ExactSolver):
     def first_memory(self, start: ExactState) -> Array:
         return self.logits_of(start.policy)
 
-    def update(self, state: ExactState, iteration: Array) -> ExactState:
+    def update(self, state: ExactState[Array], iteration: Array) -> ExactState:
         # Only differences between actions matter, and keeping the best at 0 saves float32's digits for them.
         scores = below_best(state.memory + self.learning_rate * self.policy_q(state), -2)
         return self.adopt(softmax(scores, -2), scores)
@@ -43,7 +43,7 @@ class MunchausenOMD(ExactSolver):
     def first_memory(self, start: ExactState) -> Array:
         return self.logits_of(start.policy)
 
-    def update(self, state: ExactState, iteration: Array) -> ExactState:
+    def update(self, state: ExactState[Array], iteration: Array) -> ExactState:
         rule = Munchausen(self.tau, self.alpha)
 
         def value_of(q: Array, log_policy: Array) -> Array:

@@ -8,8 +8,8 @@ import optax
 from jax import Array
 
 from mfjax.config import choice, count, real
-from mfjax.games import Game, MeanField
 from mfjax.meanfield import exact
+from mfjax.models import Game, MeanField
 from mfjax.numerics import largest, mask, total
 from mfjax.solvers.base import Metrics
 from mfjax.solvers.exact.base import ExactSolver, ExactState

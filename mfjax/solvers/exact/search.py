@@ -9,8 +9,8 @@ import optax
 from jax import Array
 
 from mfjax.config import count, real
-from mfjax.games import Game
 from mfjax.meanfield import exact
+from mfjax.models import Game
 from mfjax.solvers.base import Metrics
 from mfjax.solvers.exact.base import ExactSolver, ExactState
 from mfjax.solvers.exact.stakes import Stakes, gaps, survey
@@ -90,7 +90,7 @@ class Searcher(ExactSolver):
         iterate = self.first_iterate(start.policy, gap > 100 * stakes.ordinary)
         return Search(best, stakes._replace(gaps=None), best.gap, jnp.zeros((), int), iterate)
 
-    def update(self, state: ExactState, iteration: Array) -> ExactState:
+    def update(self, state: ExactState[Search], iteration: Array) -> ExactState:
         def search(state: ExactState) -> ExactState:
             best, stakes, milestone, waited, iterate = state.memory
             iterate, candidate = self.advance(iterate, stakes.ordinary)

@@ -13,10 +13,10 @@ from jax.tree_util import Partial
 
 from mfjax.config import real
 from mfjax.dependence import only_jumps
-from mfjax.games import Game, MeanField
-from mfjax.games.kernels import Kernel
 from mfjax.meanfield import exact
+from mfjax.models import Game, MeanField
 from mfjax.numerics import total
+from mfjax.operators.kernels import Kernel
 from mfjax.solvers.base import Metrics
 from mfjax.solvers.exact.base import ExactState
 from mfjax.solvers.exact.extragradient import Extragradient, look

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mfjax.games import Game
 from mfjax.meanfield import exact
+from mfjax.models import Game
 from mfjax.numerics import largest, mask, total
 
 _OCTAVES = 250  # About as many as float32 has.

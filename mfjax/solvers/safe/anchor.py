@@ -7,8 +7,10 @@ import optax
 from flax import struct
 from jax import Array
 
-from mfjax.control.rollout import Rollout
-from mfjax.solvers.safe.planning import Forecast, Policy, choose
+from mfjax.meanfield.control import Rollout
+from mfjax.parts.barrier import Forecast
+from mfjax.parts.steering import SafePolicy
+from mfjax.solvers.safe.planning import choose
 
 _CLEARLY_BETTER = 1.15
 """A factor in the reward gained over the safe policy."""
@@ -17,7 +19,7 @@ _CLEARLY_BETTER = 1.15
 class Anchor(struct.PyTreeNode):
     """A policy that has run, and what was seen of it."""
 
-    policy: Policy
+    policy: SafePolicy
     rollout: Rollout
     slack: Array
     """[T, C]: h(μ_t). If observations are noisy, an average of them."""
@@ -35,7 +37,7 @@ class Anchor(struct.PyTreeNode):
 class Trial(struct.PyTreeNode):
     """The policy for the next episode, and what is expected of it."""
 
-    policy: Policy
+    policy: SafePolicy
     forecast: Forecast
     flow: Array
     """[T + 1, S]."""
@@ -85,7 +87,7 @@ class Record(struct.PyTreeNode):
         return choose(trial.is_repeat | noisy, further, self)
 
 
-def is_safe_policy(policy: Policy) -> Array:
+def is_safe_policy(policy: SafePolicy) -> Array:
     return optax.tree.norm(policy.weights["params"]["last"]) == 0
 
 

@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.control.rollout import Dynamics, Rollout, propagate
-from mfjax.solvers.safe.planning import Forecast, Forecaster, Policy
+from mfjax.meanfield.control import Dynamics, Rollout, propagate
+from mfjax.parts.barrier import Forecast, Forecaster
+from mfjax.parts.steering import SafePolicy
 from mfjax.solvers.safe.state import LearnerState
 from mfjax.solvers.safe.trust import reserve_of
 
@@ -45,7 +46,7 @@ class Outlook:
         progress = jnp.minimum(state.episodes / solver.episodes, 1)
         self.reserve = reserve_of(state.record.safe.slack, state.trust, state.noise, solver.caution, progress)
 
-    def predict(self, policy: Policy) -> Prediction:
+    def predict(self, policy: SafePolicy) -> Prediction:
         solver = self._solver
         run = functools.partial(propagate, solver.game, solver.controller(policy), start=self._state.start)
         mean = run(self._mean)
@@ -66,10 +67,10 @@ class Outlook:
         bias = record.anchor.rollout.flow - self.of_anchor.rollout.flow
         penalty = _STIFFNESS * jnp.abs(record.gain(record.anchor)) / solver.game.horizon
 
-        def forecast(policy: Policy, key: Array, reach: Array) -> Forecast:
+        def forecast(policy: SafePolicy, key: Array, reach: Array) -> Forecast:
             run = functools.partial(solver.roll_out, policy, reach=reach, start=state.start)
             rollout = run(self._hallucinated)
-            hoped = solver.outcome(rollout)
+            hoped = solver.outcome(rollout.flow, rollout.rewards)
             squared_margin = hoped.squared_margin
             if (margin := self.papers_margin()) is not None:
                 squared_margin += margin**2

@@ -7,16 +7,25 @@ from flax import struct
 from jax import Array
 
 from mfjax.config import count
-from mfjax.control.rollout import propagate
+from mfjax.meanfield import exact
+from mfjax.meanfield.control import propagate
+from mfjax.meanfield.policies import to_public
+from mfjax.models import ControlEnvironment, Game
+from mfjax.numerics import normalise
+from mfjax.parts.barrier import Ascent, Forecast
+from mfjax.parts.safe_start import safe_table
+from mfjax.parts.secants import finite_gradient
+from mfjax.parts.steering import SafePolicy
 from mfjax.solvers.base import Metrics, Result
-from mfjax.solvers.safe.planning import Forecast, Policy, SafeSolver, Search, choose
+from mfjax.solvers.exact.stakes import survey
+from mfjax.solvers.safe.planning import SafeSolver, choose
 
 
 class PlanState(struct.PyTreeNode):
-    policy: Policy
+    policy: SafePolicy
     """The best feasible policy so far."""
     outcome: Forecast
-    search: Search
+    search: Ascent
 
 
 class SafePlanner(SafeSolver[PlanState]):
@@ -24,7 +33,8 @@ class SafePlanner(SafeSolver[PlanState]):
 
         max over π of Σ_t r_t   subject to   h(μ_t) ≥ 0 for t = 1..T
 
-    Each row of metrics describes the best feasible policy so far.
+    On a game with listed states, π is a table and the reward is welfare. Each row of metrics describes
+    the best feasible policy so far.
 
     Source: Jusup et al., "Safe Model-Based Multi-Agent Mean-Field Reinforcement Learning", AAMAS 2024.
     """
@@ -36,19 +46,26 @@ class SafePlanner(SafeSolver[PlanState]):
     def num_steps(self) -> int:
         return self.iterations
 
+    def validate(self) -> None:
+        needed = "game must be a control environment, or a game whose states can be listed, got {}"
+        self.require(isinstance(self.game, ControlEnvironment | Game), needed, type(self.game).__name__)
+        super().validate()
+
     def init(self, key: Array) -> PlanState:
-        policy, search = self.start(key)
-        safe = self.outcome(propagate(self.game, self.controller(policy)))
-        search = self.calibrate(search, safe)
+        policy, search = self._first_tables() if isinstance(self.game, Game) else self.start(key)
+        safe = self.truth(policy)
+        search = search.calibrated(safe)
         return PlanState(policy.replace(unit=search.policy.unit), safe, search)
 
     def step(self, state: PlanState, index: Array) -> tuple[PlanState, Metrics]:
         unused_key = jax.random.key(0)
         search = self.improve(state.search, self.forecast, unused_key, index, self.updates)
 
-        def consider(best: tuple[Policy, Forecast], share: Array) -> tuple[tuple[Policy, Forecast], None]:
+        def consider(
+            best: tuple[SafePolicy, Forecast], share: Array
+        ) -> tuple[tuple[SafePolicy, Forecast], None]:
             policy = optax.incremental_update(search.policy, best[0], share)
-            outcome = self.outcome(propagate(self.game, self.controller(policy)))
+            outcome = self.truth(policy)
             better = outcome.accepted & (~best[1].accepted | (outcome.reward > best[1].reward))
             return choose(better, (policy, outcome), best), None
 
@@ -57,15 +74,45 @@ class SafePlanner(SafeSolver[PlanState]):
         (policy, outcome), _ = jax.lax.scan(consider, (state.policy, state.outcome), shares)
         return PlanState(policy, outcome, search), self.report(outcome, outcome)
 
-    def result(self, state: PlanState, metrics: Metrics) -> Result:
-        rollout = propagate(self.game, self.controller(state.policy))
-        return Result(metrics, state.policy, rollout.flow[None], rollout.actions)
+    def barrier_at(self, progress: Array) -> Array:
+        """A table is free to dodge a strong barrier by fits and starts, and then sticks: it gets a tenth."""
+        return super().barrier_at(progress) * (0.1 if isinstance(self.game, Game) else 1)
 
-    def forecast(self, policy: Policy, key: Array, reach: Array) -> Forecast:
+    def result(self, state: PlanState, metrics: Metrics) -> Result:
+        if isinstance(self.game, Game):
+            table = self._table(state.policy)
+            return Result(
+                metrics, to_public(self.game, table), exact.forward(self.game, table).swapaxes(0, 1)
+            )
+        rollout = propagate(self.game, self.controller(state.policy))
+        return Result(metrics, self.revived(state.policy), rollout.flow[None], rollout.actions)
+
+    def truth(self, policy: SafePolicy) -> Forecast:
         """The true outcome, which needs no margin."""
-        axes = len(self.game.action_limit)
+        if isinstance(self.game, Game):
+            flow = exact.forward(self.game, table := self._table(policy))
+            return self.outcome(finite_gradient(flow), exact.value(self.game, finite_gradient(flow), table))
+        rollout = propagate(self.game, self.controller(policy))
+        return self.outcome(rollout.flow, rollout.rewards)
+
+    def forecast(self, policy: SafePolicy, key: Array, reach: Array) -> Forecast:
+        """`truth`, with secants in the action where that is a number."""
+        if isinstance(self.game, Game):
+            return self.truth(policy)
 
         def dynamics(t: Array, mu: Array, controls: Array) -> Array:
-            return self.game.displacements(t, mu, controls[:, :axes])
+            return self.game.displacements(t, mu, controls[:, : len(self.game.action_limit)])
 
-        return self.outcome(self.roll_out(policy, dynamics, reach))
+        rollout = self.roll_out(policy, dynamics, reach)
+        return self.outcome(rollout.flow, rollout.rewards)
+
+    def _table(self, policy: SafePolicy) -> Array:
+        """π ∝ weights². Under a softmax, an action that the early barrier drops would never return."""
+        return normalise(policy.weights**2, -2)
+
+    def _first_tables(self) -> tuple[SafePolicy, Ascent]:
+        """The safe policy, and one that also tries every action without a penalty."""
+        table, stakes = safe_table(self.game, self.safe_policy), survey(self.game)
+        tried = jnp.where(stakes.gaps > 100 * stakes.ordinary, 0, table + 0.1 * self.game.legal_table())
+        unit = jnp.ones_like(self.h(exact.start(self.game)))
+        return SafePolicy(table**0.5, unit), Ascent.at(SafePolicy(tried**0.5, unit), self.game.horizon)

@@ -7,10 +7,12 @@ import jax
 from flax import struct
 from jax import Array
 
-from mfjax.control.rollout import Rollout
+from mfjax.meanfield.control import Rollout
+from mfjax.parts.barrier import Ascent
+from mfjax.parts.steering import SafePolicy
 from mfjax.solvers.safe.anchor import Anchor, Record, Trial, is_safe_policy
 from mfjax.solvers.safe.noise import Noise
-from mfjax.solvers.safe.planning import Policy, Search, choose
+from mfjax.solvers.safe.planning import choose
 from mfjax.solvers.safe.trust import Trust, is_surge
 
 
@@ -19,7 +21,7 @@ class LearnerState(struct.PyTreeNode):
     trial: Trial
     trust: Trust
     noise: Noise
-    search: Search
+    search: Ascent
     belief: Any
     """The model's."""
     start: Array
@@ -32,7 +34,7 @@ class LearnerState(struct.PyTreeNode):
     key: Array
 
     @property
-    def policy(self) -> Policy:
+    def policy(self) -> SafePolicy:
         """The anchor's."""
         return self.record.anchor.policy
 

@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from mfjax.parts.barrier import Ascent, Forecast
+from mfjax.parts.steering import SafePolicy
 from mfjax.solvers.safe.anchor import Anchor, Trial, distance
 from mfjax.solvers.safe.outlook import Outlook
-from mfjax.solvers.safe.planning import Forecast, Policy, Search, choose
+from mfjax.solvers.safe.planning import choose
 from mfjax.solvers.safe.trust import Trust
 
 _TRIES = 7
@@ -30,7 +32,7 @@ class Examiner(NamedTuple):
     action_limit: Array
     constrained: bool
 
-    def examine(self, plan: Policy, share: Array) -> tuple[Trial, Array]:
+    def examine(self, plan: SafePolicy, share: Array) -> tuple[Trial, Array]:
         """The step `share` of the way to `plan`, and about how many times too long it is. ≤ 1 passes."""
         anchor, policy = self.anchor, optax.incremental_update(plan, self.anchor.policy, share)
         before, after = self.outlook.of_anchor, self.outlook.predict(policy)
@@ -47,7 +49,7 @@ class Examiner(NamedTuple):
         )
         return trial, self.constrained * jnp.maximum(spent.max(), self.trust.excess(trial, anchor))
 
-    def longest_step(self, plan: Policy, first_share: Array, active: Array) -> Trial:
+    def longest_step(self, plan: SafePolicy, first_share: Array, active: Array) -> Trial:
         """The first of ever shorter steps that passes. The anchor if none does, or unless `active`."""
 
         def passes(trial: Trial, excess: Array) -> Array:
@@ -67,7 +69,7 @@ class Examiner(NamedTuple):
         return choose(passes(trial, excess), trial, stay)
 
 
-def reined_in(search: Search, anchor: Anchor, trial: Trial, reserve: Array) -> Search:
+def reined_in(search: Ascent, anchor: Anchor, trial: Trial, reserve: Array) -> Ascent:
     """`search` kept near the anchor, since the straight way to a distant plan may leave the safe set.
 
     A step that eats into the plan's `reserve` [T, C] shows that it does, and halves the search's pace.

@@ -6,14 +6,17 @@ import optax
 from jax import Array
 
 from mfjax.config import count, real
-from mfjax.control.rollout import Rollout, propagate, run_fleet, sample_agents
+from mfjax.meanfield.control import Rollout, propagate, run_fleet, sample_agents
+from mfjax.models import ControlEnvironment
+from mfjax.parts.barrier import Forecast
+from mfjax.parts.dynamics.model import Episode, Model, Observation
+from mfjax.parts.dynamics.regression import BayesianRegression
+from mfjax.parts.steering import SafePolicy
 from mfjax.solvers.base import Metrics, Result
 from mfjax.solvers.safe.anchor import Anchor, Record, Trial
-from mfjax.solvers.safe.model import Episode, Model, Observation
 from mfjax.solvers.safe.noise import Noise, fluctuation
 from mfjax.solvers.safe.outlook import Outlook
-from mfjax.solvers.safe.planning import Forecast, Policy, SafeSolver, choose
-from mfjax.solvers.safe.regression import BayesianRegression
+from mfjax.solvers.safe.planning import SafeSolver, choose
 from mfjax.solvers.safe.state import LearnerState
 from mfjax.solvers.safe.stepping import Examiner, reined_in
 from mfjax.solvers.safe.trust import Trust, floor_of
@@ -59,6 +62,9 @@ class SafeUCRL(SafeSolver[LearnerState]):
         return self.episodes
 
     def validate(self) -> None:
+        kind = type(self.game).__name__
+        needed = f"game must be a control environment, such as swarm or vehicles, got {kind}"
+        self.require(isinstance(self.game, ControlEnvironment), needed)
         message = "model must be BayesianRegression(), Ensemble() or another Model, got {!r}"
         self.require(isinstance(self.model, Model), message, self.model)
         super().validate()
@@ -96,13 +102,15 @@ class SafeUCRL(SafeSolver[LearnerState]):
         """The anchor as it was observed. If no policy was safe, the policy and its actions are NaN."""
         anchor = state.record.anchor
         kept = choose(state.stranded, optax.tree.scale(jnp.nan, anchor), anchor)
-        return Result(metrics, kept.policy, anchor.rollout.flow[None], kept.rollout.actions)
+        return Result(metrics, self.revived(kept.policy), anchor.rollout.flow[None], kept.rollout.actions)
 
-    def simulate(self, policy: Policy, key: Array) -> Observation:
+    def simulate(self, policy: SafePolicy, key: Array) -> Observation:
         """One episode of the true system. Nothing else here reads its drift."""
         game, controller, (fleet_key, key) = self.game, self.controller(policy), jax.random.split(key)
         rollout = (
-            run_fleet(game, controller, fleet_key, self.fleet) if self.fleet else propagate(game, controller)
+            run_fleet(game, controller, fleet_key, self.fleet)[0]
+            if self.fleet
+            else propagate(game, controller)
         )
         moves = sample_agents(game, rollout, key, self.agents, self.probing)
         return Observation(
@@ -143,13 +151,13 @@ class SafeUCRL(SafeSolver[LearnerState]):
         trial, flow, seen = state.trial, observed.flow, self._seen(observed)
         actions = jax.vmap(self.controller(trial.policy))(jnp.arange(self.game.horizon), seen)
         rollout = Rollout(flow, seen, actions, self.game.rewards(flow, actions))
-        truth = self.outcome(rollout)
+        truth = self.outcome(rollout.flow, rollout.rewards)
         covered = jnp.abs(truth.slack - trial.forecast.slack) <= jnp.sqrt(trial.forecast.squared_margin)
         metrics = self.report(truth, trial.forecast)
         metrics |= {"coverage": covered.mean(dtype=float), "step_size": trial.size[-1]}
 
         state = choose(state.episodes == 0, self._calibrated(state, rollout, truth), state)
-        state = state.after(rollout, truth.slack, self._h, self.constraint is not None)
+        state = state.after(rollout, truth.slack, self.h, self.constraint is not None)
         episode = Episode(observed, seen, actions, state.noise.grain)
         return state.replace(
             belief=self.model.fit(self.game, state.belief, episode, state.key_for(2))
@@ -163,11 +171,9 @@ class SafeUCRL(SafeSolver[LearnerState]):
 
     def _calibrated(self, state: LearnerState, rollout: Rollout, truth: Forecast) -> LearnerState:
         """The state in the units that the safe policy's first episode sets, and with that as its anchor."""
-        search = self.calibrate(state.search, truth)
+        search = state.search.calibrated(truth)
         safe = Anchor(state.policy.replace(unit=search.policy.unit), rollout, truth.slack)
-        scale = jnp.maximum(
-            jnp.abs(truth.slack).mean(axis=0), fluctuation(self._h, rollout.flow[-1:], 0.1)[0]
-        )
+        scale = jnp.maximum(jnp.abs(truth.slack).mean(axis=0), fluctuation(self.h, rollout.flow[-1:], 0.1)[0])
         trial = Trial.again(safe, 0 * truth.slack)
         return state.replace(record=Record.of(safe), trial=trial, trust=Trust.initial(scale), search=search)
 

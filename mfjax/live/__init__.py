@@ -1,0 +1,1 @@
+"""Safe learning on a system that the user operates."""

@@ -1,0 +1,147 @@
+"""The crowds of a control environment: its law, a finite fleet, and a few agents amid either."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+from jax.typing import ArrayLike
+
+from mfjax.meanfield.unroll import unroll
+from mfjax.models import ControlEnvironment
+
+Controller = Callable[[Array, Array], Array]
+"""(t, μ [S]) ↦ the action in every cell [S, A]."""
+Dynamics = Callable[[Array, Array, Array], Array]
+"""(t, μ [S], controls [S, ·]) ↦ the mean displacement from every centre [S, D]."""
+
+_LARGEST_FLEET = 10**7
+
+
+class Rollout(struct.PyTreeNode):
+    flow: Array
+    """[T + 1, S]: μ_t."""
+    seen: Array
+    """[T, S]: the distribution that the policy acted on, which is μ_t after `carry`."""
+    actions: Array
+    """[T, S, A]."""
+    rewards: Array
+    """[T]. The last one includes the terminal reward."""
+
+
+class Transitions(struct.PyTreeNode):
+    """The moves of N agents."""
+
+    cells: Array
+    """[T, N]: the cell from whose centre an agent moved."""
+    actions: Array
+    """[T, N, A]."""
+    landings: Array
+    """[T, N, D]: where it landed. On a torus this is not wrapped; `grid.cell` wraps it."""
+
+
+class CellLaw(NamedTuple):
+    """μ_{t+1} = U(μ_t, π_t, f), where f is the true drift or a model's."""
+
+    game: ControlEnvironment
+    dynamics: Dynamics
+    initial: Array
+
+    def start(self, key: None) -> tuple[Array, None]:
+        return self.initial, None
+
+    def advance(self, mu: Array, t: Array, decide: Callable, _: None) -> tuple[Array, tuple]:
+        game, seen = self.game, self.game.carry(t, mu)
+        controls = decide(seen)
+        moved = game.grid.landing_law(
+            seen, game.grid.centres + self.dynamics(t, seen, controls), game.step_noise
+        )
+        return moved, (mu, seen, controls[:, : len(game.action_limit)])
+
+
+class Fleet(NamedTuple):
+    """`size` agents drawn from μ_0. μ_t is the share of them in each cell."""
+
+    game: ControlEnvironment
+    size: int
+
+    def shares(self, cells: Array) -> Array:
+        return jnp.bincount(cells, length=self.game.grid.cells) / self.size
+
+    def start(self, key: Array) -> tuple[Array, Array]:
+        if self.size > _LARGEST_FLEET:
+            raise ValueError(f"a simulated fleet has at most {_LARGEST_FLEET:,} agents, got {self.size:,}")
+        game, (start_key, key) = self.game, jax.random.split(key)
+        cells = jax.random.choice(start_key, game.grid.cells, (self.size,), p=game.start()).astype(int)
+        return cells, jax.random.split(key, (game.horizon, 2))
+
+    def advance(self, cells: Array, t: Array, decide: Callable, keys: Array) -> tuple[Array, tuple]:
+        game, mu = self.game, self.shares(cells)
+        carried = game.carry_agents(keys[0], t, mu, cells)
+        actions = decide(seen := self.shares(carried))
+        targets = game.grid.centres + game.displacements(t, seen, actions)
+        moved = game.grid.cell(game.grid.land(keys[1], targets[carried], game.step_noise))
+        # A cell's index cannot be NaN, so a drift that is would otherwise go unnoticed.
+        return moved, (mu, seen, actions, 0 * targets.sum(), cells, carried)
+
+
+class Probes(NamedTuple):
+    """Agents of no mass amid `rollout`, who add noise of `probing` times the limit to their actions."""
+
+    game: ControlEnvironment
+    rollout: Rollout
+    size: int
+    probing: ArrayLike
+
+    def start(self, key: Array) -> tuple[Array, tuple]:
+        keys, flow = jax.random.split(key, self.game.horizon + 1), self.rollout.flow
+        cells = jax.random.choice(keys[0], flow.shape[1], (self.size,), p=flow[0]).astype(int)
+        return cells, (keys[1:], flow[:-1], self.rollout.seen)
+
+    def advance(self, cells: Array, t: Array, decide: Callable, given: tuple) -> tuple[Array, Transitions]:
+        game, limit, (key, mu, seen) = self.game, self.game.action_limit, given
+        carry_key, probe_key, noise_key = jax.random.split(key, 3)
+        cells = game.carry_agents(carry_key, t, mu, cells).astype(cells.dtype)
+        probes = self.probing * limit * jax.random.normal(probe_key, (self.size, len(limit)))
+        actions = jnp.clip(decide(seen)[cells] + probes, -limit, limit)
+        positions = jnp.asarray(game.grid.centres)[cells]
+        targets = positions + game.displacements(t, seen, actions, positions)
+        landings = game.grid.land(noise_key, targets, game.step_noise)
+        return game.grid.cell(landings), Transitions(cells, actions, landings)
+
+
+def propagate(
+    game: ControlEnvironment,
+    controller: Controller,
+    dynamics: Dynamics | None = None,
+    start: Array | None = None,
+) -> Rollout:
+    """The whole distribution, differentiably, under the true drift unless `dynamics` is given.
+
+    Columns that the controller returns beyond the action, such as a hallucinated η, go to `dynamics` alone.
+    `start` [S] replaces the environment's μ_0.
+    """
+    law = CellLaw(game, dynamics or game.displacements, game.start() if start is None else start)
+    last, (flow, seen, actions) = unroll(game, law, controller)
+    flow = jnp.concatenate([flow, last[None]])
+    return Rollout(flow, seen, actions, game.rewards(flow, actions))
+
+
+def run_fleet(
+    game: ControlEnvironment, controller: Controller, key: Array, size: int
+) -> tuple[Rollout, tuple]:
+    """As `propagate`, for `size` agents. Also their cells [T + 1, N], and those after `carry` [T, N]."""
+    fleet = Fleet(game, size)
+    last, (flow, seen, actions, faults, cells, carried) = unroll(game, fleet, controller, key)
+    flow = jnp.concatenate([flow, fleet.shares(last)[None]]).at[1:].add(faults[:, None])
+    rollout = Rollout(flow, seen, actions, game.rewards(flow, actions))
+    return rollout, (jnp.concatenate([cells, last[None]]), carried)
+
+
+def sample_agents(
+    game: ControlEnvironment, rollout: Rollout, key: Array, agents: int, probing: ArrayLike = 0.0
+) -> Transitions:
+    """Representative agents that play the actions of a true `rollout` amid its population: see `Probes`."""
+    return unroll(game, Probes(game, rollout, agents, probing), rollout.actions, key)[1]

@@ -1,0 +1,35 @@
+"""The one loop forwards in time."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mfjax.models import Environment
+
+
+class Crowd(Protocol):
+    """A way to represent everyone: by their exact law, by sampled agents, or by a learnt model's law."""
+
+    def start(self, key: Any) -> tuple[Any, Any]:
+        """The crowd at time 0, and what each step is given [T, ...], such as its random numbers."""
+
+    def advance(self, state: Any, t: Array, decide: Callable, given: Any) -> tuple[Any, Any]:
+        """The crowd at t + 1 and a record of the step. `decide(*view)` is the policy at time t."""
+
+
+def unroll(game: Environment, crowd: Crowd, policy: Callable | Array, key: Any = None) -> tuple[Any, Any]:
+    """The last crowd and the records [T, ...]. `policy` is a function of (t, *view), or a table [T, ...]."""
+
+    def step(state: Any, now: tuple[Array, Array | None, Any]) -> tuple[Any, Any]:
+        t, row, given = now
+        decide = functools.partial(policy, t) if callable(policy) else lambda *_: row
+        return crowd.advance(state, t, decide, given)
+
+    first, given = crowd.start(key)
+    # A gradient works each step out again, which is faster than storing its tables for every time.
+    step = jax.checkpoint(step, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
+    return jax.lax.scan(step, first, (jnp.arange(game.horizon), None if callable(policy) else policy, given))

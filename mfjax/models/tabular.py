@@ -1,0 +1,180 @@
+"""A game from a user's own tables."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+from jax.typing import ArrayLike
+
+from mfjax.config import array, flag, is_traced, with_own_arrays
+from mfjax.indexing import Limits, strictly
+from mfjax.models.game import Game, MeanField
+from mfjax.operators.kernels import Dense
+from mfjax.snapshot import snapshot
+
+Table = Callable[..., ArrayLike] | ArrayLike
+
+
+class TabularGame(Game):
+    """One population, with rules given as arrays or as functions that return them. See `tabular_game`."""
+
+    initial: Array = array(default=None)
+    transition: Any = None
+    rewards: Any = None
+    terminal: Any = None
+    allowed: Array | None = array(default=None)
+    joint: bool = flag(default=False)
+
+    def validate(self) -> None:
+        shape = np.shape(self.initial)
+        self.require(len(shape) == 1 and shape[0], f"initial must have shape [S], got {shape}")
+        self.require_distribution("initial", self.initial, shape)
+        states, actions = self.num_states, self.num_actions
+        field = MeanField(jnp.ones((1, states)), jnp.ones((1, states, actions)))
+        expected = {
+            "transition": (self._transition, (states, actions, states)),
+            "reward": (self._reward, (states, actions)),
+            "terminal_reward": (lambda _, field: self.terminal_table(field)[0], (states,)),
+            "legal": (lambda *_: self.legal_table().T, (states, actions)),
+        }
+        for name, (table, shape) in expected.items():
+            found = jax.eval_shape(table, 0, field).shape
+            self.require(found == shape, f"{name} must have shape {shape}, got {found}")
+        if self.allowed is not None and not is_traced(self.allowed):
+            stuck = np.flatnonzero(~np.any(self.allowed, 1))
+            self.require(not stuck.size, f"state {stuck[:1].sum()} has no legal action")
+
+    @property
+    def num_states(self) -> int:
+        return self.initial.shape[-1]
+
+    @functools.cached_property
+    def num_actions(self) -> int:
+        """By the transition if possible, since a reward may have been laid out [A, S]."""
+        for name, table in {
+            "transition": self.transition,
+            "legal": self.allowed,
+            "reward": self.rewards,
+        }.items():
+            if callable(table) and not self.joint:
+                table = jax.eval_shape(lambda mu, table=table: _call(table, (), 0, mu), self.initial)
+            if hasattr(table, "shape"):
+                wanted = "[S, A, S]" if name == "transition" else "[S, A]"
+                fits = (
+                    table.ndim == len(wanted.split())
+                    and table.shape[1]
+                    and set(table.shape[::2]) == {self.num_states}
+                )
+                self.require(
+                    fits, f"{name} must have shape {wanted} with S = {self.num_states}, got {table.shape}"
+                )
+                return table.shape[1]
+        raise ValueError("TabularGame: with joint=True, give `legal` [S, A] so that A is known")
+
+    def _law(self, field: MeanField) -> Array:
+        return field.joint[0] if self.joint else field.mu[0]
+
+    def _transition(self, t: Array, field: MeanField) -> Array:
+        return _call(self.transition, (self.horizon,), t, self._law(field))
+
+    def _reward(self, t: Array, field: MeanField) -> Array:
+        return _call(self.rewards, (self.horizon,), t, self._law(field))
+
+    def initial_distribution(self) -> Array:
+        return jnp.asarray(self.initial)[None]
+
+    def legal_table(self) -> Array:
+        if self.allowed is None:
+            return jnp.ones((self.num_actions, self.num_states), bool)
+        return jnp.asarray(self.allowed).T != 0
+
+    def reward_table(self, t: Array, field: MeanField) -> Array:
+        return self._reward(t, field).T[None]
+
+    def terminal_table(self, field: MeanField) -> Array:
+        if self.terminal is None:
+            return jnp.zeros((1, self.num_states))
+        return _call(self.terminal, (), field.mu[0])[None]
+
+    def kernel(self, t: Array, field: MeanField) -> Dense:
+        return Dense.of(self._transition(t, field), self.legal_table())
+
+    def legal(self, state: Array) -> Array:
+        return TabularGame.legal_table(self)[:, state]
+
+    def reward(self, t: Array, population: Array, state: Array, action: Array, field: MeanField) -> Array:
+        return self._reward(t, field)[state, action]
+
+    def terminal_reward(self, population: Array, state: Array, field: MeanField) -> Array:
+        return TabularGame.terminal_table(self, field)[0, state]
+
+    def outcomes(
+        self, t: Array, population: Array, state: Array, action: Array, field: MeanField
+    ) -> tuple[Array, Array]:
+        return jnp.arange(self.num_states), self._transition(t, field)[state, action]
+
+
+def _call(table: Table, limits: Limits, *arguments: Any) -> Array:
+    if not callable(table):
+        return jnp.asarray(table, float)
+    rule = jax.tree.map(lambda leaf: jnp.asarray(leaf) if isinstance(leaf, np.ndarray) else leaf, table)
+    return strictly(lambda *given: jnp.asarray(rule(*given), float), limits)(*arguments)
+
+
+def _as_subtree(table: Table | None) -> Any:
+    """A copy of `table` as a pytree, so that later changes to the caller's values leave the game alone."""
+    if isinstance(table, Partial):
+        arguments, named = with_own_arrays((table.args, table.keywords))
+        return Partial(snapshot(table.func), *arguments, **named)
+    if callable(table):
+        return Partial(snapshot(table))
+    if is_traced(table):
+        return jnp.asarray(table, float)
+    return None if table is None else np.array(table, float)
+
+
+def tabular_game(
+    *,
+    initial: ArrayLike,
+    horizon: int,
+    transition: Table,
+    reward: Table,
+    terminal_reward: Table | None = None,
+    legal: ArrayLike | None = None,
+    discount: float = 1.0,
+    joint: bool = False,
+) -> TabularGame:
+    """A game of one population. Each rule is an array, or a JAX function that returns it.
+
+    Args:
+        initial: μ_0, [S].
+        horizon: the number of decisions.
+        transition: `(t, mu) -> [S, A, S]`, where `mu` is [S] and the last axis is the next state.
+        reward: `(t, mu) -> [S, A]`.
+        terminal_reward: `mu -> [S]`, paid at time `horizon`. Zero by default.
+        legal: [S, A], true where an action is allowed. All by default.
+        discount: the reward of time t is weighted by discount^t.
+        joint: give `transition` and `reward` the state-action law [S, A] in place of `mu`.
+    """
+    for name, rule in {
+        "transition": transition,
+        "reward": reward,
+        "terminal_reward": terminal_reward,
+    }.items():
+        arguments = ("mu",) if name == "terminal_reward" else ("t", "mu")
+        if isinstance(rule, FunctionType):
+            try:
+                inspect.signature(rule).bind(*arguments)
+            except TypeError as error:
+                raise ValueError(f"{name} must be a function of ({', '.join(arguments)}): {error}") from None
+    parameters: dict[str, Any] = {"initial": initial, "allowed": legal}
+    rules = {"transition": transition, "rewards": reward, "terminal": terminal_reward}
+    parameters |= {name: _as_subtree(rule) for name, rule in rules.items()}
+    return TabularGame(horizon=horizon, discount=discount, joint=joint, **parameters)

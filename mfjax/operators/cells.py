@@ -1,0 +1,133 @@
+"""The unit interval or square, cut into cells, and the law of a noisy move on it."""
+
+import dataclasses
+import math
+import numbers
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy import special, stats
+from jax.typing import ArrayLike
+
+from mfjax.barriers import materialised
+from mfjax.config import saved
+
+# On a torus, noise at least this wide is a short Fourier series, and narrower noise reaches only the
+# nearest image of a cell. Either way, what is left out is below 1e-9.
+_WIDE_NOISE = 0.08
+_HARMONICS = 12
+
+
+@saved
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """[0, 1] or [0, 1]², with `size` cells an axis. Cell (x, y) has index x + size·y.
+
+    A periodic grid wraps around. Any other has walls: a move is clipped to them, and its Gaussian noise is
+    truncated to them.
+    """
+
+    size: int
+    dimensions: int = 1
+    periodic: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.size, numbers.Integral) or self.size < 2:
+            raise ValueError(f"Grid: size must be an integer >= 2, got {self.size!r}")
+        if self.dimensions not in (1, 2):
+            raise ValueError(f"Grid: dimensions must be 1 or 2, got {self.dimensions!r}")
+
+    @property
+    def layout(self) -> tuple[int, ...]:
+        """The shape that an [S] array reshapes to: (x,) or (y, x)."""
+        return (self.size,) * self.dimensions
+
+    @property
+    def cells(self) -> int:
+        """S."""
+        return self.size**self.dimensions
+
+    @property
+    def centres(self) -> np.ndarray:
+        """[S, D]."""
+        return (np.indices(self.layout).reshape(self.dimensions, -1)[::-1].T + 0.5) / self.size
+
+    def cell(self, position: ArrayLike) -> Array:
+        """[...]: the index of the cell that holds `position` [..., D]."""
+        index = jnp.floor(jnp.asarray(position) * self.size).astype(int)
+        index = index % self.size if self.periodic else index.clip(0, self.size - 1)
+        return index @ self.size ** np.arange(self.dimensions)
+
+    def district(self, low: ArrayLike, high: ArrayLike) -> np.ndarray:
+        """[S]: whether a cell's centre lies in the box with corners `low` and `high` [D]."""
+        return np.all((self.centres >= np.asarray(low)) & (self.centres <= np.asarray(high)), axis=1)
+
+    def landing_law(self, mass: Array, targets: Array, noise: ArrayLike) -> Array:
+        """[S]: where `mass` [S] lands when each cell's aims at `targets` [S, D] and misses by N(0, noise²).
+
+        The kernel is a product over the axes, so no S × S matrix is formed.
+        """
+        targets = materialised(targets)
+        if self.periodic:
+            # Without the checkpoint, the branch not taken would still fill its large residuals with zeros.
+            narrow = jax.checkpoint(self._law_by_edges)
+            wide = jnp.asarray(noise) >= _WIDE_NOISE
+            landed = jax.lax.cond(wide, self._law_by_harmonics, narrow, mass, targets, noise)
+        else:
+            landed = self._law_by_edges(mass, targets, noise)
+        return landed.ravel() / landed.sum()
+
+    def land(self, key: Array, targets: Array, noise: ArrayLike) -> Array:
+        """[..., D]: a sample of the move that `landing_law` averages. On a torus it is not yet wrapped."""
+        if self.periodic:
+            return targets + noise * jax.random.normal(key, targets.shape)
+        targets = targets.clip(0, 1)
+        return targets + noise * jax.random.truncated_normal(key, -targets / noise, (1 - targets) / noise)
+
+    def landing_moments(self, targets: Array, noise: ArrayLike) -> tuple[Array, Array]:
+        """The mean and the variance of `land`, each shaped like `targets`."""
+        if self.periodic:
+            return targets, jnp.full_like(targets, noise**2)
+        targets = targets.clip(0, 1)
+        low, high = -targets / noise, (1 - targets) / noise
+        inside = stats.norm.cdf(high) - stats.norm.cdf(low)
+        at_low, at_high = stats.norm.pdf(low) / inside, stats.norm.pdf(high) / inside
+        shift = at_low - at_high
+        return targets + noise * shift, noise**2 * (1 + low * at_low - high * at_high - shift**2)
+
+    def _law_by_edges(self, mass: Array, targets: Array, noise: ArrayLike) -> Array:
+        """q_i(y) ∝ G(((i + 1)/n − y)/σ) − G((i/n − y)/σ) on each axis."""
+        edges = np.linspace(0, 1, self.size + 1)[:, None]
+        kernels = []
+        for target in targets.T:
+            gap = edges - (target if self.periodic else target.clip(0, 1))
+            turns = jnp.round(gap) if self.periodic else 0
+            z = (gap - turns) / (noise * math.sqrt(2))
+            # G is a step plus a tail. Differencing them apart keeps far cells accurate in float32.
+            side = jnp.where(z > 0, 1.0, -1.0)
+            kernel = jnp.diff(turns + side / 2, axis=0) - jnp.diff(side * special.erfc(side * z), axis=0) / 2
+            mass = mass / kernel.sum(axis=0)
+            kernels.append(kernel)
+        return jnp.maximum(_sum_over_sources(kernels, mass), 0)
+
+    def _law_by_harmonics(self, mass: Array, targets: Array, noise: ArrayLike) -> Array:
+        """The same on a torus: q_i(y) = (1 + 2 Σ_j exp(−2π²j²σ²) sinc(j/n) cos 2πj(c_i − y)) / n."""
+        j = np.r_[0 : _HARMONICS + 1, 1 : _HARMONICS + 1][:, None]
+        phase = np.where(np.arange(len(j)) > _HARMONICS, np.pi / 2, 0)[:, None]  # cosines, then sines
+        centres = (np.arange(self.size) + 0.5) / self.size
+        at_cells = np.cos(2 * np.pi * j * centres - phase) * np.sinc(j / self.size) * np.where(j, 2, 1)
+        synthesis = jnp.exp(-2 * (np.pi * j * noise) ** 2) * at_cells
+        landed = _sum_over_sources([jnp.cos(2 * np.pi * j * target - phase) for target in targets.T], mass)
+        for _ in range(self.dimensions):
+            landed = jnp.tensordot(landed, synthesis, (0, 0), precision="highest")
+        return jnp.maximum(landed, 0)
+
+
+def _sum_over_sources(factors: list[Array], mass: Array) -> Array:
+    """Σ_k mass_k Π_axes factor[:, k], for one [n, S] factor an axis. [x] or [y, x]."""
+    if len(factors) == 1:
+        return jnp.matmul(factors[0], mass, precision="highest")
+    x, y = factors
+    return jnp.matmul(y * mass, x.T, precision="highest")

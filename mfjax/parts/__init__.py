@@ -1,0 +1,1 @@
+"""What solvers are composed of. None of these is a solver."""

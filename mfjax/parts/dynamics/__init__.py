@@ -1,0 +1,1 @@
+"""Statistical models of an unknown drift."""

@@ -1,0 +1,82 @@
+"""The crowd that a learner plays in."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from mfjax.meanfield import exact
+from mfjax.meanfield.policies import over_situations, to_internal
+from mfjax.meanfield.sampling import roll_out
+from mfjax.models import Game, MeanField, Simulator
+from mfjax.parts.networks import NetworkPolicy
+
+
+class Followers(NamedTuple):
+    """Everyone following one policy."""
+
+    policy: NetworkPolicy
+    fields: Any
+    """[T + 1, ...]: what the rules see at each time."""
+    cache: Array | None
+    """[P, T, S, A]: the network's outputs, where computing them all once is cheaper."""
+
+    def scores(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
+        """[A]: the output of the policy's network."""
+        if self.cache is None:
+            return self.policy.scores(game, t, population, state)
+        return self.cache[population, t, state]
+
+    def log_policy(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
+        """[A]."""
+        return self.policy.log_probabilities(self.scores(game, t, population, state), game.legal(state))
+
+    def table(self, game: Game) -> Array:
+        """[T, P, A, S]: the policy."""
+        scores = over_situations(game, partial(self.scores, game)) if self.cache is None else self.cache
+        return jnp.exp(self.policy.log_probabilities(to_internal(game, scores), game.legal_table(), -2))
+
+
+def blend(fields: Any, other: Any, share: Array | float) -> Any:
+    """μ + share · (other − μ) at each time. A negative share extrapolates, but at most halves a mass.
+
+    A simulator's own statistics stay as they are, as nothing says that they can be mixed.
+    """
+    if not isinstance(fields, MeanField):
+        return fields
+    joint = jnp.maximum(fields.joint + share * (other.joint - fields.joint), (share < 0) * fields.joint / 2)
+    joint /= joint.sum((-2, -1), keepdims=True)
+    return MeanField(joint.sum(-1), joint)
+
+
+def forecast(earlier: Any, before: Any, now: Any, steps: Array | float) -> Any:
+    """The crowd `steps` iterations on, if its last two changes agree in direction.
+
+    They do in a cycle. Where the crowd only jitters or overshoots they don't, and a forecast would add to it.
+    """
+    if not isinstance(now, MeanField):
+        return now
+    last, previous = now.joint - before.joint, before.joint - earlier.joint
+    cosine = jnp.sum(last * previous) / (jnp.sqrt(jnp.sum(last**2) * jnp.sum(previous**2)) + 1e-20)
+    return blend(now, before, -steps * jnp.maximum(cosine, 0))
+
+
+def exact_crowd(game: Game, policy: NetworkPolicy) -> Followers:
+    """With the exact flow."""
+    crowd = Followers(policy, None, over_situations(game, partial(policy.scores, game)))
+    table = crowd.table(game)
+    return crowd._replace(
+        fields=exact.mean_field(exact.forward(game, table), jnp.concatenate([table, table[-1:]]))
+    )
+
+
+def sampled_crowd(game: Simulator, policy: NetworkPolicy, key: Array, particles: int) -> Followers:
+    """With a cloud of particles for each population."""
+    crowd = Followers(policy, None, None)
+    if isinstance(game, Game) and game.num_states < particles:
+        crowd = crowd._replace(cache=over_situations(game, partial(policy.scores, game)))
+    cloud = roll_out(
+        game, lambda *situation: (jnp.exp(crowd.log_policy(game, *situation)), None), key, particles
+    )
+    return crowd._replace(fields=cloud.fields)

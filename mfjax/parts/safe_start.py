@@ -1,0 +1,98 @@
+"""The policy that is known to be safe, and the refusal to start without one."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mfjax.config import is_traced
+from mfjax.meanfield import exact
+from mfjax.meanfield.control import propagate
+from mfjax.meanfield.unroll import unroll
+from mfjax.models import ControlEnvironment, Game
+from mfjax.models.constraints import Constraint, require_graded
+from mfjax.models.control import EMPTY
+
+AgentPolicy = Callable[[Array, Array, Array], Array]
+"""(t, s [D], μ [S]) ↦ a [A]. Where states and actions are listed, both are indices."""
+
+
+def as_read(mu: Array) -> Array:
+    """A crowd [P, S] or [S] as a user's function gets it: [S] if there is one population."""
+    return jnp.maximum(mu[0] if mu.shape[:-1] == (1,) else mu, EMPTY)
+
+
+def slack_of(constraint: Constraint | None, mu: Array) -> Array:
+    """[C]: h(μ). No constraint is the constraint h = 0, which always holds."""
+    return jnp.zeros(1) if constraint is None else constraint(as_read(mu)).ravel()
+
+
+def safe_actions(game: ControlEnvironment, safe_policy: AgentPolicy | None, t: Array, mu: Array) -> Array:
+    """[S, A]. By default all stand still."""
+    limit = game.action_limit
+    if safe_policy is None:
+        return jnp.zeros((len(mu), len(limit)))
+    actions = jax.vmap(safe_policy, (None, 0, None))(t, jnp.asarray(game.grid.centres), as_read(mu))
+    if actions.size != len(mu) * len(limit):
+        raise ValueError(
+            f"safe_policy(t, s, mu) must return [{len(limit)}], as action_limit is, got {actions.shape[1:]}"
+        )
+    return actions.reshape(len(mu), -1).clip(-limit, limit)
+
+
+def safe_table(game: Game, safe_policy: AgentPolicy | None) -> Array:
+    """[T, P, A, S]: its choices along its own flow, NaN where one is illegal. By default uniform."""
+    if safe_policy is None:
+        return exact.uniform_policy(game)
+
+    def decide(t: Array, mu: Array) -> Array:
+        choices = jax.vmap(lambda s: jnp.asarray(safe_policy(t, s, as_read(mu))))(jnp.arange(game.num_states))
+        is_index = choices.ndim == 1 and choices.dtype.kind in "biu"
+        game.require(is_index, "safe_policy(t, s, mu) must return the index of an action")
+        chosen = (choices == jnp.arange(game.num_actions)[:, None]) & game.legal_table()
+        return jnp.tile(chosen / chosen.sum(0), (game.num_populations, 1, 1))
+
+    _, (_, table) = unroll(game, exact.Law(game, exact.kernels(game)), decide)
+    return table
+
+
+def unsafe_start(game: Any, constraint: Constraint, safe_policy: AgentPolicy | None) -> str | None:
+    """How μ_0 or the safe policy breaks the constraint. None if neither does, or nobody can tell yet."""
+    listed = isinstance(game, Game)
+    shape = (game.num_populations, game.num_states) if listed else (1, game.grid.cells)
+    require_graded(constraint, shape[shape[0] == 1 :])
+    try:
+        game.require_scalars()
+        constraint.require_scalars()
+    except ValueError:  # A batch of settings for `vmap`, which has no one rollout.
+        return None
+    if is_traced(game, constraint):
+        return None
+    with jax.ensure_compile_time_eval():
+        slack = _safe_slack(game, constraint, safe_policy)
+    # A plain function may close over a traced level.
+    if is_traced(slack) or (kept := np.asarray(slack) >= 0).all():
+        return None
+    t, default = kept.argmin(), "the uniform policy" if listed else "standing still"
+    culprit = ("safe_policy" if safe_policy else default) if t else "the initial distribution"
+    illegal = ", as after an illegal action" * (listed and bool(np.isnan(slack[t])))
+    return (
+        f"{culprit} breaks the constraint (h = {np.asarray(slack)[t]:.3g} at t = {t}{illegal}); "
+        f"loosen the constraint{' or pass a safe_policy that keeps it' if t else ''}"
+    )
+
+
+@functools.partial(jax.jit, static_argnames="safe_policy")
+def _safe_slack(game: Any, constraint: Constraint, safe_policy: AgentPolicy | None) -> Array:
+    """[T + 1]: the least h(μ_t) under the safe policy. Without a drift, only h(μ_0)."""
+    if isinstance(game, Game):
+        flow = exact.forward(game, safe_table(game, safe_policy))
+    else:
+        controller = functools.partial(safe_actions, game, safe_policy)
+        controller(jnp.zeros((), int), game.start())  # Refuses a wrong shape, with or without a drift.
+        flow = game.start()[None] if game.drift is None else propagate(game, controller).flow
+    return jax.vmap(lambda mu: slack_of(constraint, mu).min())(flow)
