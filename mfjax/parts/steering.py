@@ -3,9 +3,10 @@
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -82,17 +83,27 @@ class SafePolicy(Policy):
     unit: Array
     """[C]: each constraint's mean slack under the safe policy. The network reads h(μ) in this unit."""
     rules: Rules | None = None
-    """They may be the user's code, so a run directory leaves them out."""
+    """They may be the user's code, so a run directory keeps only the constraint's numbers, in `levels`."""
+    levels: Any = None
 
     def storable(self) -> Policy:
-        return self.replace(rules=None)
+        return self.replace(rules=None, levels=tuple(jax.tree.leaves(self.rules)))
+
+    def under(self, constraint: Constraint | None, safe_policy: AgentPolicy | None) -> Self:
+        """With these rules unless it has its own, at the levels that it was trained for."""
+        rules = Rules(constraint, safe_policy)
+        if self.levels is not None:
+            rules = jax.tree.unflatten(jax.tree.structure(rules), self.levels)
+        return self if self.rules else self.replace(rules=rules, levels=None)
 
     def controller(
         self, game: ControlEnvironment, hallucinate: bool = False, guard: Callable = jnp.asarray
     ) -> Controller:
         """`hallucinate` appends the D columns of η. μ passes through `guard` to the user's code."""
         if (rules := self.rules) is None:
-            raise ValueError("this policy was loaded without its solver: use config.controller(policy)")
+            raise ValueError(
+                "this policy lacks its solver's rules: use config.controller(runs.result().policy)"
+            )
         params, limit = self.weights["params"], game.action_limit
         layers = ["time", *(f"bias_{n}" for n in range(len(params)) if f"bias_{n}" in params)]
         widths, horizon = tuple(params[layer].shape[-1] for layer in layers), len(params["time"])

@@ -88,7 +88,7 @@ def rebuild(description: Any, arrays: Mapping[str, np.ndarray]) -> Any:
             for cls in our_classes():
                 if cls.__name__ == name and set(fields) <= set(field_names(cls)):
                     return cls(**rebuild({"dict": fields}, arrays))
-            raise ValueError(f"the class {name!r} is not part of this version of mfjax")
+            raise _unknown("class", name)
         case {"dict": items}:
             return {name: rebuild(item, arrays) for name, item in items.items()}
         case {"stored": name}:
@@ -97,9 +97,14 @@ def rebuild(description: Any, arrays: Mapping[str, np.ndarray]) -> Any:
             return np.array(entries, dtype)
         case {"function": name}:
             if name not in _functions():
-                raise ValueError(f"the function {name!r} is not part of this version of mfjax")
+                raise _unknown("function", name)
             return _functions()[name]
     return description
+
+
+def _unknown(kind: str, name: str) -> ValueError:
+    why = "your own code" if name.startswith(_USER) else "not part of this version of mfjax"
+    return ValueError(f"the {kind} {name!r} is {why}")
 
 
 def salvage(description: Any, arrays: Mapping[str, np.ndarray]) -> Any:

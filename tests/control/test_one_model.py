@@ -130,3 +130,36 @@ def test_a_derived_field_follows_replace_and_a_given_one_stays():
     slow = {"free_time": [10, 20, 2.5, 20, 10]}
     assert mfjax.make("routing").replace(**slow).dt == mfjax.make("routing", **slow).dt > 0.05
     assert mfjax.make("routing", dt=0.05).replace(**slow).dt == 0.05
+
+
+def ladder(**changes):
+    """Action a leads to state a, which pays a."""
+    moves, pay = np.tile(np.eye(3), (3, 1, 1)), np.tile(np.arange(3.0)[:, None], 3)
+    return mfjax.tabular_game(initial=[1.0, 0, 0], horizon=4, transition=moves, reward=pay, **changes)
+
+
+def test_a_plan_can_keep_out_of_a_state_altogether():
+    plan = mfjax.train(mfjax.SafePlanner(ladder(), mfjax.MaxShare([0, 0, 1], 0), lambda t, s, mu: 0), KEY)
+    assert plan.flow[0, :, 2].max() == 0
+    assert plan.metrics["reward"][-1] == pytest.approx(3, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("game", "constraint", "safe_policy"),
+    [
+        (ladder(), lambda mu: 0.3 - mu[3], lambda t, s, mu: 0),
+        (ladder(), None, lambda t, s, mu: jnp.zeros(2, int)[t]),
+        (ladder(legal=np.arange(3) < np.full((3, 1), 2)), None, lambda t, s, mu: 2),
+        (own(), lambda mu: 0.5 - mu[99], None),
+    ],
+)
+def test_a_faulty_constraint_or_safe_policy_is_refused(game, constraint, safe_policy):
+    with pytest.raises(ValueError, match="is NaN at t"):
+        mfjax.SafePlanner(game, constraint, safe_policy)
+
+
+def test_a_loaded_policy_keeps_the_level_that_it_was_trained_for(tmp_path):
+    config = mfjax.SafePlanner(own(), mfjax.MaxShare(LINE.district(0.5, 1), 0.9), iterations=5)
+    mfjax.sweep(config, grid={"constraint.share": [0.6]}, directory=tmp_path)
+    result = mfjax.load(tmp_path).result()
+    np.testing.assert_allclose(mfjax.flow(own(), config.controller(result.policy)), result.flow, atol=1e-6)

@@ -55,6 +55,9 @@ class SafePlanner(SafeSolver[PlanState]):
         policy, search = self._first_tables() if isinstance(self.game, Game) else self.start(key)
         safe = self.truth(policy)
         search = search.calibrated(safe)
+        if isinstance(self.game, Game):  # A state that must stay empty has no slack to be the unit.
+            unit = jnp.maximum(search.policy.unit, jnp.abs(self.truth(search.policy).slack).mean(0) / 10)
+            search = search.replace(policy=search.policy.replace(unit=unit))
         return PlanState(policy.replace(unit=search.policy.unit), safe, search)
 
     def step(self, state: PlanState, index: Array) -> tuple[PlanState, Metrics]:
@@ -90,15 +93,14 @@ class SafePlanner(SafeSolver[PlanState]):
     def truth(self, policy: SafePolicy) -> Forecast:
         """The true outcome, which needs no margin."""
         if isinstance(self.game, Game):
-            flow = exact.forward(self.game, table := self._table(policy))
-            return self.outcome(finite_gradient(flow), exact.value(self.game, finite_gradient(flow), table))
+            return self._outcome_of(self._table(policy))
         rollout = propagate(self.game, self.controller(policy))
         return self.outcome(rollout.flow, rollout.rewards)
 
     def forecast(self, policy: SafePolicy, key: Array, reach: Array) -> Forecast:
-        """`truth`, with secants in the action where that is a number."""
+        """`truth`, in a form that has useful gradients."""
         if isinstance(self.game, Game):
-            return self.truth(policy)
+            return self._outcome_of(normalise(policy.weights**2, -2))
 
         def dynamics(t: Array, mu: Array, controls: Array) -> Array:
             return self.game.displacements(t, mu, controls[:, : len(self.game.action_limit)])
@@ -107,12 +109,20 @@ class SafePlanner(SafeSolver[PlanState]):
         return self.outcome(rollout.flow, rollout.rewards)
 
     def _table(self, policy: SafePolicy) -> Array:
-        """π ∝ weights². Under a softmax, an action that the early barrier drops would never return."""
-        return normalise(policy.weights**2, -2)
+        """π ∝ weights², as under a softmax a dropped action would never return. A mere trace counts as 0."""
+        table = normalise(policy.weights**2, -2)
+        return normalise(jnp.where(table < 1e-6, 0, table), -2)
+
+    def _outcome_of(self, table: Array) -> Forecast:
+        flow = finite_gradient(exact.forward(self.game, table))
+        return self.outcome(flow, exact.value(self.game, flow, table))
 
     def _first_tables(self) -> tuple[SafePolicy, Ascent]:
         """The safe policy, and one that also tries every action without a penalty."""
         table, stakes = safe_table(self.game, self.safe_policy), survey(self.game)
         tried = jnp.where(stakes.gaps > 100 * stakes.ordinary, 0, table + 0.1 * self.game.legal_table())
         unit = jnp.ones_like(self.h(exact.start(self.game)))
-        return SafePolicy(table**0.5, unit), Ascent.at(SafePolicy(tried**0.5, unit), self.game.horizon)
+        safe, first = (
+            SafePolicy(odds**0.5 / 3, unit) for odds in (table, tried)
+        )  # Small, so steps are long.
+        return safe, Ascent.at(first, self.game.horizon)

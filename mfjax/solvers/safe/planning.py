@@ -13,7 +13,7 @@ from mfjax.models.constraints import Constraint, constraints
 from mfjax.parts.barrier import Ascent, Forecast, Forecaster
 from mfjax.parts.safe_start import AgentPolicy, slack_of, unsafe_start
 from mfjax.parts.secants import finite_gradient, with_secants
-from mfjax.parts.steering import Rules, SafePolicy, first_policies
+from mfjax.parts.steering import SafePolicy, first_policies
 from mfjax.solvers.base import Metrics, Solver
 
 
@@ -47,13 +47,12 @@ class SafeSolver[State](Solver[State], abc.ABC):
     """The last barrier weight. λ falls geometrically."""
 
     def validate(self) -> None:
-        if self.constraint is not None:
+        if self.constraint or self.safe_policy:
             fault = unsafe_start(self.game, self.constraint, self.safe_policy)
             self.require(not fault, "{}", fault)
 
     def revived(self, policy: Any) -> Any:
-        rules = Rules(self.constraint, self.safe_policy)
-        return policy.replace(rules=rules) if isinstance(policy, SafePolicy) else policy
+        return policy.under(self.constraint, self.safe_policy) if isinstance(policy, SafePolicy) else policy
 
     def controller(self, policy: SafePolicy) -> Controller:
         """(t, μ [S]) ↦ actions [S, A], for `propagate`."""
