@@ -73,7 +73,7 @@ def measure(seeds: range) -> Iterator[Row]:
         yield from ({"horizon": horizon, "seed": seed} | compare(*epidemic(seed, horizon)) for seed in seeds)
 
 
-def main(first_seed: int = 200, seeds: int = 20, out: Path = OUT) -> None:
+def main(first_seed: int = 400, seeds: int = 20, out: Path = OUT) -> None:
     report("safe_epidemic", measure(range(first_seed, first_seed + seeds)), out)
 
 

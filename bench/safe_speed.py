@@ -41,7 +41,11 @@ def authors_config(environment: str, dynamics: str) -> SafePlanner | SafeUCRL:
 
 
 def forecaster_of(config: Any, state: Any) -> Any:
-    return Outlook(config, state, state.key).forecaster() if isinstance(config, SafeUCRL) else config.forecast
+    return (
+        Outlook(config, state, state.key).forecaster()
+        if isinstance(config, SafeUCRL)
+        else config.plans.forecast
+    )
 
 
 def gradient_step(config: Any, forecaster: Any, search: Any, progress: Any) -> Any:

@@ -1,5 +1,7 @@
 """Safe control when the dynamics are known."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -46,83 +48,120 @@ class SafePlanner(SafeSolver[PlanState]):
     def num_steps(self) -> int:
         return self.iterations
 
+    @property
+    def plans(self) -> "Networks | Tables":
+        return Tables(self) if isinstance(self.game, Game) else Networks(self)
+
     def validate(self) -> None:
         needed = "game must be a control environment, or a game whose states can be listed, got {}"
         self.require(isinstance(self.game, ControlEnvironment | Game), needed, type(self.game).__name__)
         super().validate()
 
+    def barrier_at(self, progress: Array) -> Array:
+        return self.plans.barrier * super().barrier_at(progress)
+
     def init(self, key: Array) -> PlanState:
-        policy, search = self._first_tables() if isinstance(self.game, Game) else self.start(key)
-        safe = self.truth(policy)
-        search = search.calibrated(safe)
-        if isinstance(self.game, Game):  # A state that must stay empty has no slack to be the unit.
-            unit = jnp.maximum(search.policy.unit, jnp.abs(self.truth(search.policy).slack).mean(0) / 10)
-            search = search.replace(policy=search.policy.replace(unit=unit))
-        return PlanState(policy.replace(unit=search.policy.unit), safe, search)
+        return self.plans.start(key)
 
     def step(self, state: PlanState, index: Array) -> tuple[PlanState, Metrics]:
-        unused_key = jax.random.key(0)
-        search = self.improve(state.search, self.forecast, unused_key, index, self.updates)
+        plans, key = self.plans, jax.random.key(index)
+        within = index * plans.starts % self.num_steps  # Each start has the whole schedule.
+        search = choose(
+            (index > 0) & (within < plans.starts), plans.restarted(state.search, key), state.search
+        )
+        search = self.improve(search, plans.forecast, key, within, plans.starts * self.updates)
 
-        def consider(
-            best: tuple[SafePolicy, Forecast], share: Array
-        ) -> tuple[tuple[SafePolicy, Forecast], None]:
-            policy = optax.incremental_update(search.policy, best[0], share)
-            outcome = self.truth(policy)
-            better = outcome.accepted & (~best[1].accepted | (outcome.reward > best[1].reward))
-            return choose(better, (policy, outcome), best), None
+        def consider(best: PlanState, share: Array) -> tuple[PlanState, None]:
+            policy = optax.incremental_update(search.policy, best.policy, share)
+            outcome = plans.truth(policy)
+            better = outcome.accepted & (~best.outcome.accepted | (outcome.reward > best.outcome.reward))
+            return choose(better, best.replace(policy=policy, outcome=outcome), best), None
 
         # An iterate beyond a tipping point has no gradient back, but part of the way to it may be safe.
-        shares = jnp.array([1, 0.5 ** (1 + index % 8)])
-        (policy, outcome), _ = jax.lax.scan(consider, (state.policy, state.outcome), shares)
-        return PlanState(policy, outcome, search), self.report(outcome, outcome)
-
-    def barrier_at(self, progress: Array) -> Array:
-        """A table is free to dodge a strong barrier by fits and starts, and then sticks: it gets a tenth."""
-        return super().barrier_at(progress) * (0.1 if isinstance(self.game, Game) else 1)
+        state, _ = jax.lax.scan(
+            consider, state.replace(search=search), jnp.array([1, 0.5 ** (1 + index % 8)])
+        )
+        return state, self.report(state.outcome, state.outcome)
 
     def result(self, state: PlanState, metrics: Metrics) -> Result:
-        if isinstance(self.game, Game):
-            table = self._table(state.policy)
-            return Result(
-                metrics, to_public(self.game, table), exact.forward(self.game, table).swapaxes(0, 1)
-            )
-        rollout = propagate(self.game, self.controller(state.policy))
-        return Result(metrics, self.revived(state.policy), rollout.flow[None], rollout.actions)
+        return self.plans.result(state.policy, metrics)
+
+
+class Networks(NamedTuple):
+    """The plans of a control environment. `forecast` is `truth` in a form that has useful gradients."""
+
+    solver: SafePlanner
+    barrier: float = 1.0
+    starts: int = 1
+
+    def restarted(self, search: Ascent, key: Array) -> Ascent:
+        return search
+
+    def start(self, key: Array) -> PlanState:
+        policy, search = self.solver.start(key)
+        search = search.calibrated(safe := self.truth(policy))
+        return PlanState(policy.replace(unit=search.policy.unit), safe, search)
 
     def truth(self, policy: SafePolicy) -> Forecast:
-        """The true outcome, which needs no margin."""
-        if isinstance(self.game, Game):
-            return self._outcome_of(self._table(policy))
-        rollout = propagate(self.game, self.controller(policy))
-        return self.outcome(rollout.flow, rollout.rewards)
+        rollout = propagate(self.solver.game, self.solver.controller(policy))
+        return self.solver.outcome(rollout.flow, rollout.rewards)
 
     def forecast(self, policy: SafePolicy, key: Array, reach: Array) -> Forecast:
-        """`truth`, in a form that has useful gradients."""
-        if isinstance(self.game, Game):
-            return self._outcome_of(normalise(policy.weights**2, -2))
+        game, axes = self.solver.game, len(self.solver.game.action_limit)
+        rollout = self.solver.roll_out(policy, lambda t, mu, a: game.displacements(t, mu, a[:, :axes]), reach)
+        return self.solver.outcome(rollout.flow, rollout.rewards)
 
-        def dynamics(t: Array, mu: Array, controls: Array) -> Array:
-            return self.game.displacements(t, mu, controls[:, : len(self.game.action_limit)])
+    def result(self, policy: SafePolicy, metrics: Metrics) -> Result:
+        rollout = propagate(self.solver.game, self.solver.controller(policy))
+        return Result(metrics, self.solver.revived(policy), rollout.flow[None], rollout.actions)
 
-        rollout = self.roll_out(policy, dynamics, reach)
-        return self.outcome(rollout.flow, rollout.rewards)
 
-    def _table(self, policy: SafePolicy) -> Array:
-        """π ∝ weights², as under a softmax a dropped action would never return. A mere trace counts as 0."""
-        table = normalise(policy.weights**2, -2)
-        return normalise(jnp.where(table < 1e-6, 0, table), -2)
+class Tables(NamedTuple):
+    """The plans of a game: π ∝ weights², as under a softmax an action once dropped would never return."""
 
-    def _outcome_of(self, table: Array) -> Forecast:
-        flow = finite_gradient(exact.forward(self.game, table))
-        return self.outcome(flow, exact.value(self.game, flow, table))
+    solver: SafePlanner
+    barrier: float = 0.1
+    """A table is free to dodge a stronger barrier by fits and starts, and then sticks."""
+    starts: int = 3
+    """Welfare under a constraint has local optima."""
 
-    def _first_tables(self) -> tuple[SafePolicy, Ascent]:
-        """The safe policy, and one that also tries every action without a penalty."""
-        table, stakes = safe_table(self.game, self.safe_policy), survey(self.game)
-        tried = jnp.where(stakes.gaps > 100 * stakes.ordinary, 0, table + 0.1 * self.game.legal_table())
-        unit = jnp.ones_like(self.h(exact.start(self.game)))
-        safe, first = (
-            SafePolicy(odds**0.5 / 3, unit) for odds in (table, tried)
-        )  # Small, so steps are long.
-        return safe, Ascent.at(first, self.game.horizon)
+    def restarted(self, search: Ascent, key: Array) -> Ascent:
+        weights = (
+            (search.policy.weights != 0) * jax.random.uniform(key, search.policy.weights.shape) ** 0.5 / 3
+        )
+        return search.replace(policy=search.policy.replace(weights=weights))
+
+    def start(self, key: Array) -> PlanState:
+        """The search begins evenly on the actions without a penalty, as the safe policy may be in a rut."""
+        game, stakes = self.solver.game, survey(self.solver.game)
+        tables = (
+            safe_table(game, self.solver.safe_policy),
+            game.legal_table() & (stakes.gaps <= 100 * stakes.ordinary),
+        )
+        safe, first = (SafePolicy(jnp.sqrt(1.0 * table) / 3, jnp.ones(())) for table in tables)
+        outcome = self.truth(safe)
+        # A state that must stay empty leaves the safe policy no slack to be the unit.
+        unit = (
+            jnp.maximum(jnp.abs(outcome.slack).mean(0), jnp.abs(self.truth(first).slack).mean(0) / 10) + 1e-6
+        )
+        search = Ascent.at(first.replace(unit=unit), game.horizon).replace(safe_reward=outcome.reward)
+        return PlanState(safe.replace(unit=unit), outcome, search)
+
+    def truth(self, policy: SafePolicy) -> Forecast:
+        return self._outcome(_without_traces(policy))
+
+    def forecast(self, policy: SafePolicy, key: Array, reach: Array) -> Forecast:
+        return self._outcome(normalise(policy.weights**2, -2))
+
+    def result(self, policy: SafePolicy, metrics: Metrics) -> Result:
+        game, table = self.solver.game, _without_traces(policy)
+        return Result(metrics, to_public(game, table), exact.forward(game, table).swapaxes(0, 1))
+
+    def _outcome(self, table: Array) -> Forecast:
+        flow = finite_gradient(exact.forward(self.solver.game, table))
+        return self.solver.outcome(flow, exact.value(self.solver.game, flow, table))
+
+
+def _without_traces(policy: SafePolicy) -> Array:
+    table = normalise(policy.weights**2, -2)
+    return normalise(jnp.where(table < 1e-6, 0, table), -2)
