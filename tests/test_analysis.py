@@ -18,6 +18,7 @@ def test_logit_equilibrium_says_when_it_has_not_converged():
         mfjax.logit_equilibrium(monotone_game(), 1e-3, iterations=1)
 
 
+@pytest.mark.slow
 def test_approximate_exploitability_gains_nothing_from_the_noise_of_its_cloud():
     # Every action is as good as any other, but in a small cloud some states are emptier by chance.
     game = mfjax.make("normal_form", matrix=-np.eye(10), horizon=30)
@@ -28,6 +29,7 @@ def test_approximate_exploitability_gains_nothing_from_the_noise_of_its_cloud():
     assert abs(estimate.lower_bound) < 0.4 * chance_gain
 
 
+@pytest.mark.slow
 def test_approximate_exploitability_is_a_close_lower_bound():
     game = monotone_game(discount=0.8, terminal_reward=np.arange(8.0))
     policy = mfjax.uniform_policy(game)

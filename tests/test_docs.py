@@ -63,6 +63,7 @@ def test_the_example_recovers_aversion(quick_compilation):
     assert run_example("recover_aversion") == pytest.approx(0.6, rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_example_finds_tolls(quick_compilation):
     before, after = run_example("tolls")
     assert before == pytest.approx(2 / 1.5, rel=0.01)
@@ -80,7 +81,8 @@ EXAMPLES = {path.stem for path in (ROOT / "examples").glob("*.py")}
 CHECKED_ABOVE = {"recover_aversion", "tolls", "paper_study"}
 
 
-@pytest.mark.parametrize("name", [slow_if_it_trains(name, name) for name in sorted(EXAMPLES - CHECKED_ABOVE)])
+@pytest.mark.parametrize("name", sorted(EXAMPLES - CHECKED_ABOVE))
+@pytest.mark.slow
 def test_other_examples_run(name, quick_compilation):
     run_example(name)
 

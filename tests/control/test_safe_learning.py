@@ -177,6 +177,7 @@ def test_only_the_simulator_reads_the_drift(options):
         jax.eval_shape(train, config, KEY)
 
 
+@pytest.mark.slow
 def test_without_a_constraint_it_crowds_the_district_at_once(quick_compilation):
     result = train(SafeUCRL(BLIND.replace(drift=DRIFTS["speed limit"]), episodes=8, agents=5), KEY)
     assert (result.flow[0] @ CENTRE).max() > 0.6

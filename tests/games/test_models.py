@@ -61,6 +61,7 @@ def test_generated_mazes_are_connected(seed):
     np.testing.assert_array_equal(reached, np.flatnonzero(~game.walls()))
 
 
+@pytest.mark.slow
 def test_linear_quadratic_agrees_with_riccati():
     # Controls are whole numbers, so they can be 1/2 off; the rounded noise has variance 13/12 σ², not σ².
     x = np.arange(101)

@@ -60,6 +60,15 @@ def test_the_same_call_finishes_a_released_directory_that_stopped_halfway(name, 
     np.testing.assert_allclose(after, mfjax.load(released / name).metrics["exploitability"], rtol=0.02)
 
 
+@pytest.mark.parametrize("name", ["dmomd", "dafp"])
+def test_a_released_network_gives_the_table_that_was_saved_with_it(name, released):
+    runs = mfjax.load(released / name)
+    run = runs.outcome(0, seed=1)
+    assert np.ptp(run["policy"]) > 0.01
+    table = mfjax.tabulate(runs.configs[0].game, jax.device_put(run["network"]))
+    np.testing.assert_allclose(table, run["policy"], atol=1e-5)
+
+
 def test_a_released_config_says_what_ran(released):
     (config,) = mfjax.load(released / "dmomd").configs
     assert (config.optimism, config.anchor_pull, config.trace_decay) == (0, 0, 0.9)

@@ -45,6 +45,7 @@ def test_retrace_by_hand():
         (mfjax.DPI, mfjax.PolicyIteration, {}),
     ],
 )
+@pytest.mark.slow
 def test_with_enough_data_a_published_solver_follows_its_exact_twin(deep, exact, settings):
     # The left-hand end is best, but only for those who get all the way there.
     moves = 0.8 * np.stack([np.eye(3)[[0, 0, 1]], np.eye(3)[[1, 2, 2]]], 1) + 0.2 / 3
@@ -160,6 +161,7 @@ def test_a_solver_learns_on_a_simulator(solver, quick_compilation):
     assert chosen(config)[2] > 0.8
 
 
+@pytest.mark.slow
 def test_particles_can_replace_the_exact_flow():
     found = curve(mfjax.DMOMD(monotone_game(), iterations=150, particles=2000))
     assert found[-1] < 0.03 * found[0]
@@ -180,6 +182,7 @@ def test_reservoir_is_uniform_over_all_it_has_seen():
     assert chisquare(np.bincount(held.ravel(), minlength=48)).pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_average_network_approaches_the_occupancy_weighted_mean_of_best_responses():
     game = monotone_game(states=5, horizon=4)
     config = mfjax.DAFP(

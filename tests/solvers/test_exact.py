@@ -92,6 +92,7 @@ def test_solve_is_blind_to_reward_scale_and_runs_under_vmap():
     [case for case in reference("mfglib").values() if "best_of_1000" in case],
     ids=lambda case: case["game"],
 )
+@pytest.mark.slow
 def test_solve_does_as_well_as_mfglib(case):
     found = mfjax.solve(mfjax.make(case["game"], **case["params"])).metrics["exploitability"]
     assert found[-1] <= max(case["best_of_1000"], 1e-6)
