@@ -79,9 +79,8 @@ def _exploitability(game: Game, table: Array) -> tuple[Array, Array]:
 
 @TunedJit
 def _flow(game: Any, table: Array) -> Array:
-    return guard_derivative(
-        exact.forward(game, to_internal(game, table)).swapaxes(0, 1), game, why_no_derivative
-    )
+    flow = exact.forward(game, to_internal(game, table))
+    return guard_derivative(flow.swapaxes(0, 1), game, why_no_derivative)
 
 
 @TunedJit

@@ -124,17 +124,10 @@ class QLearning(NamedTuple):
         return Learner(params, self.optimizer.init(trainable(params)), jnp.zeros(()))
 
     def q_values(self, learner: Learner) -> Rule:
-        return lambda *situation: jnp.asarray(
-            self.settings.q_network.apply(learner.params, self.settings.game, *situation)
-        )
+        return partial(self.settings.q_network.apply, learner.params, self.settings.game)  # type: ignore[return-value]
 
     def run_rounds(
-        self,
-        learner: Learner,
-        crowd_log_policy: Rule,
-        fields: Any,
-        key: Array,
-        cached_q: Rule | None = None,
+        self, learner: Learner, crowd_log_policy: Rule, fields: Any, key: Array, cached_q: Rule | None = None
     ) -> Learner:
         """All `rounds`, in the crowd `fields` [T + 1, ...]. `cached_q` stands in for the network."""
 
@@ -147,20 +140,17 @@ class QLearning(NamedTuple):
 
     def collect(self, q_values: Rule, crowd_log_policy: Rule, fields: Any, key: Array) -> Episodes:
         """Episodes, with what their targets need."""
-        optimal = self.learns_optimal
+        settings, optimal = self.settings, self.learns_optimal
 
         def behaviour(t: Array, population: Array, state: Any) -> tuple[Array, Visit]:
             q, crowd = q_values(t, population, state), crowd_log_policy(t, population, state)
-            legal = self.settings.game.legal(state)
+            legal = settings.game.legal(state)
             greedy = log_boltzmann(mask(q, legal), 0.0, 0)
-            like_crowd = 0 if self.settings.sample_greedily else self.settings.follow_crowd if optimal else 1
+            like_crowd = 0 if settings.sample_greedily else settings.follow_crowd if optimal else 1
             usual = like_crowd * jnp.exp(crowd) + (1 - like_crowd) * jnp.exp(greedy)
-            odds = (1 - self.settings.epsilon) * usual + self.settings.epsilon * normalise(
-                legal.astype(float), 0
-            )
+            odds = (1 - settings.epsilon) * usual + settings.epsilon * normalise(legal.astype(float), 0)
             return odds, Visit(q, greedy if optimal else crowd, odds)
 
-        settings = self.settings
         pay = partial(floored, settings.density_floor) if isinstance(fields, MeanField) else operator.call
         return roll_out(settings.game, behaviour, key, settings.episodes_for(settings.samples), fields, pay)
 
@@ -170,25 +160,20 @@ class QLearning(NamedTuple):
             return self.settings.trace_decay
         return jnp.where(moves_repeat(self.settings.game, episodes, jax.random.fold_in(key, 2)), 0.97, 0.8)
 
-    def regress(
-        self,
-        learner: Learner,
-        episodes: Episodes,
-        decay: Array | float,
-    ) -> Learner:
+    def regress(self, learner: Learner, episodes: Episodes, decay: Array | float) -> Learner:
         """Fit Q to its `equation`, in the network's units."""
-        game, rewards = self.settings.game, episodes.rewards
-        weights = importance(episodes) if self.settings.weigh_by_policy else jnp.ones_like(rewards)
-        if self.settings.normalise:  # A shift that depends on time alone changes no policy.
+        settings, game, rewards = self.settings, self.settings.game, episodes.rewards
+        weights = importance(episodes) if settings.weigh_by_policy else jnp.ones_like(rewards)
+        if settings.normalise:  # A shift that depends on time alone changes no policy.
             rewards -= jnp.average(rewards, -1, weights + 1e-20, keepdims=True)
             returns = sum_backwards(weights * rewards, jnp.full_like(rewards, game.discount))
             spread = jnp.sqrt(jnp.mean(returns**2))
             # A penalty that the policy has learnt to avoid is forgotten sooner than an ordinary peak.
             kept = jnp.where(learner.spread > 100 * spread, 0.8, 0.98)
             learner = learner._replace(spread=jnp.maximum(spread, kept * learner.spread))
-        unit = self.settings.unit(learner)
+        unit = settings.unit(learner)
         # Near a pure policy the unit tends to 0, and an exploring action's reward would overflow.
-        rewards = jnp.clip(rewards / unit, -1e12, 1e12) if self.settings.normalise else rewards
+        rewards = jnp.clip(rewards / unit, -1e12, 1e12) if settings.normalise else rewards
         targets = retrace(self.equation(unit), episodes._replace(rewards=rewards), game.discount, decay)
         # A dropped action must be able to come back, so only an error of several units is weighed down.
         errors = jnp.abs(targets - pick(episodes.notes.q, episodes.actions))
@@ -196,7 +181,7 @@ class QLearning(NamedTuple):
 
         def loss(params: Any, batch: tuple) -> Array:
             situations, (actions, targets, weights) = batch
-            q = pick(self.settings.q_network.of_batch(params, game, situations), actions, 0)
+            q = pick(settings.q_network.of_batch(params, game, situations), actions, 0)
             return weights * (q - targets) ** 2
 
         examples = flatten(episodes, (episodes.actions, targets, weights))
