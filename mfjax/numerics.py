@@ -62,6 +62,11 @@ def below_best(scores: Array, axis: int) -> Array:
     return scores - jax.lax.stop_gradient(jnp.expand_dims(largest(scores, axis), axis))
 
 
+def shortfalls(q: Array, legal: Array, most: Array, axis: int) -> Array:
+    """How far each legal action's `q` lies below the best, as a number from −`most` to 0."""
+    return materialised(jnp.maximum(below_best(mask(q, legal), axis), -most) * legal)
+
+
 def normalise(weights: Array, axis: int) -> Array:
     """`weights` scaled to sum to 1."""
     return weights / jnp.expand_dims(total(weights, axis), axis)

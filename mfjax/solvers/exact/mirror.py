@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.numerics import below_best, expectation, mask, total
+from mfjax.numerics import below_best, expectation, mask, shortfalls, total
 from mfjax.solvers.exact.base import BARRED, ExactState
 
 _LOWEST_LOGIT = -30.0  # As good as no mass, yet near enough to come back.
@@ -48,7 +48,7 @@ class Mirror(NamedTuple):
 
         def gaps(logits: Array) -> tuple[ExactState, Array]:
             state, q = look(logits, worst)
-            return state, jnp.maximum(below_best(mask(q, legal), -2), -worst) * legal
+            return state, shortfalls(q, legal, worst, -2)
 
         base = self.logits + self.velocity
         here, q = gaps(base)
