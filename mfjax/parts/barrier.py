@@ -65,9 +65,9 @@ class Ascent(struct.PyTreeNode):
         no_margin = jnp.zeros((horizon, len(policy.unit)))
         return cls(policy, _ADAM.init(policy.weights), no_margin, jnp.zeros(()), jnp.ones(()))
 
-    def calibrated(self, safe: Forecast) -> Self:
-        """In the units that the safe policy's outcome sets."""
-        unit = jnp.maximum(jnp.abs(safe.slack).mean(axis=0), 1e-6)
+    def calibrated(self, safe: Forecast, least: Array | float = 0.0) -> Self:
+        """In the units that the safe policy's outcome sets, each no less than `least` [C]."""
+        unit = jnp.maximum(jnp.abs(safe.slack).mean(axis=0), jnp.maximum(least, 1e-6))
         return self.replace(policy=self.policy.replace(unit=unit), safe_reward=safe.reward)
 
     def step(self, forecaster: Forecaster, key: Array, progress: Array, rate: Any, share: Array) -> Self:

@@ -24,7 +24,9 @@ AgentPolicy = Callable[[Array, Array, Array], Array]
 
 def as_read(mu: Array) -> Array:
     """A game's crowd [P, S] or an environment's [S], as a user's function gets it."""
-    return jnp.maximum(mu, EMPTY) if mu.ndim == 1 else mu[0] if len(mu) == 1 else mu
+    if mu.ndim == 1:
+        return jnp.maximum(mu, EMPTY)
+    return mu[0] if len(mu) == 1 else mu  # With no floor, or a state could not be kept empty.
 
 
 def slack_of(constraint: Constraint | None, mu: Array) -> Array:

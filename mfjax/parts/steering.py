@@ -91,10 +91,12 @@ class SafePolicy(Policy):
 
     def under(self, constraint: Constraint | None, safe_policy: AgentPolicy | None) -> Self:
         """With these rules unless it has its own, at the levels that it was trained for."""
+        if self.rules:
+            return self
         rules = Rules(constraint, safe_policy)
         if self.levels is not None:
             rules = jax.tree.unflatten(jax.tree.structure(rules), self.levels)
-        return self if self.rules else self.replace(rules=rules, levels=None)
+        return self.replace(rules=rules, levels=None)
 
     def controller(
         self, game: ControlEnvironment, hallucinate: bool = False, guard: Callable = jnp.asarray

@@ -87,7 +87,7 @@ class Searcher(ExactSolver):
     def first_memory(self, start: ExactState) -> Search:
         stakes, best = survey(self.problem), self.score(start)
         gap = stakes.gaps if self.initial_policy is None else gaps(self.problem, start.flow, start.policy)
-        iterate = self.first_iterate(start.policy, gap > 100 * stakes.ordinary)
+        iterate = self.first_iterate(start.policy, stakes.is_penalty(gap))
         return Search(best, stakes._replace(gaps=None), best.gap, jnp.zeros((), int), iterate)
 
     def update(self, state: ExactState[Search], iteration: Array) -> ExactState:

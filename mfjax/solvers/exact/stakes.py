@@ -28,6 +28,10 @@ class Stakes(NamedTuple):
     gaps: Any
     """[T, P, A, S]: those in the uniform policy's crowd."""
 
+    def is_penalty(self, gap: Array) -> Array:
+        """Whether a search should leave an action with this gap out from the start."""
+        return gap > 100 * self.ordinary
+
 
 def gaps(game: Game, flow: Array, policy: Array) -> Array:
     """[T, P, A, S]: V* − Q* in this crowd. 0 for illegal actions, and where it may be only rounding."""

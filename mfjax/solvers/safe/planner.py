@@ -126,26 +126,20 @@ class Tables(NamedTuple):
     """Welfare under a constraint has local optima."""
 
     def restarted(self, search: Ascent, key: Array) -> Ascent:
-        weights = (
-            (search.policy.weights != 0) * jax.random.uniform(key, search.policy.weights.shape) ** 0.5 / 3
-        )
+        allowed = search.policy.weights != 0
+        weights = _weights_of(allowed * jax.random.uniform(key, allowed.shape))
         return search.replace(policy=search.policy.replace(weights=weights))
 
     def start(self, key: Array) -> PlanState:
         """The search begins evenly on the actions without a penalty, as the safe policy may be in a rut."""
         game, stakes = self.solver.game, survey(self.solver.game)
-        tables = (
-            safe_table(game, self.solver.safe_policy),
-            game.legal_table() & (stakes.gaps <= 100 * stakes.ordinary),
-        )
-        safe, first = (SafePolicy(jnp.sqrt(1.0 * table) / 3, jnp.ones(())) for table in tables)
-        outcome = self.truth(safe)
+        allowed = game.legal_table() & ~stakes.is_penalty(stakes.gaps)
+        tables = safe_table(game, self.solver.safe_policy), allowed.astype(float)
+        safe, first = (SafePolicy(_weights_of(table), jnp.ones(())) for table in tables)
         # A state that must stay empty leaves the safe policy no slack to be the unit.
-        unit = (
-            jnp.maximum(jnp.abs(outcome.slack).mean(0), jnp.abs(self.truth(first).slack).mean(0) / 10) + 1e-6
-        )
-        search = Ascent.at(first.replace(unit=unit), game.horizon).replace(safe_reward=outcome.reward)
-        return PlanState(safe.replace(unit=unit), outcome, search)
+        outcome, least = self.truth(safe), jnp.abs(self.truth(first).slack).mean(0) / 10
+        search = Ascent.at(first.replace(unit=least), game.horizon).calibrated(outcome, least)
+        return PlanState(safe.replace(unit=search.policy.unit), outcome, search)
 
     def truth(self, policy: SafePolicy) -> Forecast:
         return self._outcome(_without_traces(policy))
@@ -160,6 +154,11 @@ class Tables(NamedTuple):
     def _outcome(self, table: Array) -> Forecast:
         flow = finite_gradient(exact.forward(self.solver.game, table))
         return self.solver.outcome(flow, exact.value(self.solver.game, flow, table))
+
+
+def _weights_of(odds: Array) -> Array:
+    """Small, so that the learning rate that suits a network takes long enough steps."""
+    return jnp.sqrt(odds) / 3
 
 
 def _without_traces(policy: SafePolicy) -> Array:
