@@ -163,3 +163,13 @@ def test_a_loaded_policy_keeps_the_level_that_it_was_trained_for(tmp_path):
     mfjax.sweep(config, grid={"constraint.share": [0.6]}, directory=tmp_path)
     result = mfjax.load(tmp_path).result()
     np.testing.assert_allclose(mfjax.flow(own(), config.controller(result.policy)), result.flow, atol=1e-6)
+
+
+def test_under_vmap_a_plan_that_breaks_its_constraint_is_not_returned():
+    def plan(cap):
+        config = mfjax.SafePlanner(ladder(), mfjax.MaxShare([0, 0, 1], cap), lambda t, s, mu: 2, iterations=3)
+        return mfjax.train(config, KEY)
+
+    plans = jax.vmap(plan)(jnp.array([0.3, 1.0]))
+    assert np.isnan(plans.policy[0]).all()
+    np.testing.assert_array_equal(plans.flow[1, 0, 1:, 2], 1)

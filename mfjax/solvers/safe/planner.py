@@ -84,7 +84,9 @@ class SafePlanner(SafeSolver[PlanState]):
         return state, self.report(state.outcome, state.outcome)
 
     def result(self, state: PlanState, metrics: Metrics) -> Result:
-        return self.plans.result(state.policy, metrics)
+        """If no policy kept the constraint, the policy and its flow are NaN."""
+        kept = choose(state.outcome.accepted, state.policy, optax.tree.scale(jnp.nan, state.policy))
+        return self.plans.result(kept, metrics)
 
 
 class Networks(NamedTuple):
