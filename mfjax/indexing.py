@@ -43,7 +43,8 @@ def strictly(rule: Callable, limits: Limits = ()) -> Callable:
 
 def probe(rule: Callable, limits: Limits, *arguments: Any) -> tuple[Any, Any]:
     """The results of `rule`, and for each where a read out of range changes it. None if there can be none."""
-    program, shapes = jax.make_jaxpr(rule, return_shape=True)(*arguments)
+    with jax.default_matmul_precision("highest"):  # On a GPU, a user's `@` would keep only three digits.
+        program, shapes = jax.make_jaxpr(rule, return_shape=True)(*arguments)
     leaves, structure = jax.tree.leaves(arguments), jax.tree.structure(shapes)
     results = list(map(jnp.asarray, core.jaxpr_as_fun(program)(*leaves)))  # A constant may be NumPy's.
     wrong: list = [None] * len(results)

@@ -38,8 +38,9 @@ class PolicyNetwork(nn.Module):
     outputs: int
 
     def setup(self) -> None:
-        dense, init = functools.partial(nn.Dense, param_dtype=jnp.result_type(float)), nn.initializers
-        first = self.widths[0]
+        # In full precision, or a GPU would run another policy than the one that was found safe.
+        dense = functools.partial(nn.Dense, param_dtype=jnp.result_type(float), precision="highest")
+        init, first = nn.initializers, self.widths[0]
         self.position = dense(first, use_bias=False)
         self.cell = self.param("cell", init.zeros, (self.grid.cells, first), float)
         self.time = self.param("time", init.zeros, (self.horizon, first), float)
@@ -63,7 +64,7 @@ class PolicyNetwork(nn.Module):
         x = self.embed() if embedding is None else embedding
         x = nn.leaky_relu(x + (self.time[t] + self.population(jnp.concatenate([mu, h]))))
         for kernel, bias in self.hidden:
-            x = nn.leaky_relu(x @ kernel + bias)
+            x = nn.leaky_relu(jnp.matmul(x, kernel, precision="highest") + bias)
         # Scaled so that one step of Adam moves an output about as far at any width.
         return jnp.tanh(self.last(x) / self.widths[-1] ** 0.5)
 
