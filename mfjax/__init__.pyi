@@ -19,6 +19,7 @@ from .meanfield.check import check as check
 from .meanfield.measures import exploitability as exploitability
 from .meanfield.measures import flow as flow
 from .meanfield.measures import value as value
+from .meanfield.measures import welfare as welfare
 from .meanfield.play import play as play
 from .meanfield.policies import Policy as Policy
 from .meanfield.policies import tabulate as tabulate

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mfjax.analysis.solve import solve
-from mfjax.meanfield.measures import in_float64, value
+from mfjax.meanfield.measures import in_float64, welfare
 from mfjax.models import Game
 from mfjax.runs.train import train
 from mfjax.solvers.exact import SocialOptimum
@@ -28,7 +28,7 @@ def price_of_anarchy(game: Game) -> Array:
         return jnp.asarray(ratio)
     if not optimum.converged:
         warnings.warn(f"this is a lower bound, as SocialOptimum has {optimum.verdict}", stacklevel=2)
-    selfish = value(game, equilibrium.policy).sum()
+    selfish = welfare(game, equilibrium.policy)
     best = max(selfish, optimum.metrics["welfare"][-1])
     if selfish * best <= 0:
         raise ValueError(

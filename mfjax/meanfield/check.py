@@ -33,6 +33,11 @@ def check(game: Environment) -> None:
         game.require_memory()
     game.require_scalars()
     game.require_sound()
+    masses = np.asarray(game.masses)
+    valid = masses.shape == (game.num_populations,) and masses.min() >= 0 and 0 < masses.sum() < np.inf
+    game.require(
+        valid, "masses must be {} (num_populations) numbers >= 0, got {}", game.num_populations, masses
+    )
     if isinstance(game, ControlEnvironment):
         return _check_cells(game)
     _check_shapes.trace(game)

@@ -153,7 +153,7 @@ def value(game: Game, flow: Array, policy: Array) -> Array:
 
 
 def exploitability(game: Game, flow: Array, policy: Array) -> Array:
-    """Σ_i Σ_x μ^i_0(x) (V*_0 − V^π_0)(x), given the policy's own flow."""
+    """Σ_i m_i Σ_x μ^i_0(x) (V*_0 − V^π_0)(x), with m the masses, given the policy's own flow."""
     return exploitability_and_rounding(game, flow, policy)[0]
 
 
@@ -181,4 +181,4 @@ def exploitability_and_rounding(game: Game, flow: Array, policy: Array) -> tuple
     recomputed = jax.checkpoint(back_up, prevent_cse=False)
     (_, losses, sizes), _ = jax.lax.scan(recomputed, (final, nothing, nothing), times, reverse=True)
     drift = 1 + game.horizon / 50  # Over a long horizon, the flow's own rounding adds up too.
-    return losses.sum(), jnp.finfo(sizes.dtype).eps * drift * sizes.sum()
+    return game.weigh(losses).sum(), jnp.finfo(sizes.dtype).eps * drift * game.weigh(sizes).sum()

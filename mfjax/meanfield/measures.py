@@ -19,7 +19,7 @@ from mfjax.models import ControlEnvironment, Environment, Game
 
 
 def exploitability(game: Game, policy: Policy | ArrayLike) -> Array:
-    """What one agent gains by best-responding while the crowd keeps to `policy`, summed over populations.
+    """What one agent gains by best-responding while the crowd keeps to `policy`, summed by `masses`.
 
     Except under `jit` or `vmap`, it is worked out again in float64 if rounding may have moved it by 1%.
     """
@@ -56,6 +56,11 @@ def value(game: Environment, policy: Any) -> Array:
     if isinstance(game, ControlEnvironment):
         return _propagated(game, as_policy(game, policy))[1]
     return _value(game, _table(game, policy, "value"))
+
+
+def welfare(game: Environment, policy: Any) -> Array:
+    """The populations' values, summed by their `masses`."""
+    return game.weigh(value(game, policy)).sum()
 
 
 def _table(game: Any, policy: Any, user: str) -> Array:

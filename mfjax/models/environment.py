@@ -1,9 +1,12 @@
 """The root of all environments."""
 
 import abc
+import functools
 from typing import TYPE_CHECKING, Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from mfjax.config import Config
 
@@ -23,8 +26,20 @@ class Environment(Config, abc.ABC):
 
     @property
     def num_populations(self) -> int:
-        """P. Each population has mass 1 and its own policy."""
+        """P. Each population has its own policy, and its own distribution that sums to 1."""
         return 1
+
+    @functools.cached_property  # Unlike a property, this lets a subclass make it a parameter.
+    def masses(self) -> Any:
+        """[P]: the size of each population, which weights welfare and exploitability."""
+        return np.ones(self.num_populations)
+
+    def weigh(self, amounts: Array, axis: int = 0) -> Array:
+        """`amounts` for one agent of each population, along `axis`, times the populations' masses."""
+        masses, shape = jnp.asarray(self.masses, float), (self.num_populations,)
+        self.require(masses.shape == shape, f"masses must have shape [P] = {shape}, got {masses.shape}")
+        sizes = jnp.where(masses >= 0, masses, jnp.nan).reshape(-1, *[1] * (amounts.ndim - 1 - axis))
+        return sizes * amounts
 
     def require_sound(self) -> None:
         """For `check`: override to raise if the parameters are each valid, but make no sense together."""

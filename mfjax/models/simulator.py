@@ -22,6 +22,11 @@ class Simulator(Environment):
     """The reward of time t is weighted by discount^t."""
 
     @property
+    def periods(self) -> int:
+        """The length of a policy's axis of time: T, or 1 in a stationary game."""
+        return self.horizon or 1
+
+    @property
     @abc.abstractmethod
     def num_actions(self) -> int:
         """A. Actions are 0..A−1."""

@@ -48,7 +48,9 @@ class BestResponse(DeepSettings):
         def returns(policy: Policy) -> Array:
             """[N], summed over populations. One key for both policies cancels most of the noise."""
             rewards = roll_out(game, follow(game, policy), score_key, self.particles, scoring_fields).rewards
-            return jnp.sum(game.discount ** jnp.arange(game.horizon)[:, None] * rewards.sum(1), 0)
+            return jnp.sum(
+                game.discount ** jnp.arange(game.horizon)[:, None] * game.weigh(rewards, 1).sum(1), 0
+            )
 
         dqn = QLearning(self, optimizer, learns_optimal=True)
         learner = dqn.run_rounds(dqn.first_learner(network_key), log_policy, fields, learn_key)

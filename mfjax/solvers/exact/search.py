@@ -81,7 +81,8 @@ class Searcher(ExactSolver):
         size = search.best.rounding / eps
         harmless = self.share * (stakes.elsewhere / 30 + 1e-10 * size)
         return jnp.maximum(
-            self.share * stakes.uniform, jnp.minimum(eps * (4 * size + stakes.ordinary), harmless)
+            self.share * stakes.uniform,
+            jnp.minimum(eps * (4 * size + self.game.weigh(stakes.ordinary).mean()), harmless),
         )
 
     def first_memory(self, start: ExactState) -> Search:

@@ -26,11 +26,12 @@ from mfjax.solvers.exact.search import Score, Search
 _GOLDEN = np.uint32(2654435769)  # 2³² over the golden ratio: Knuth's multiplicative hash.
 
 
-def _marginal(payoff: Callable[[MeanField], Array], field: MeanField) -> Array:
-    """[P, A, S]: ∂/∂L of Σ L · payoff(L), where L is the law of state and action."""
+def _marginal(game: Game, payoff: Callable[[MeanField], Array], field: MeanField) -> Array:
+    """[P, A, S]: ∂/∂(mL) of Σ m L · payoff(L), where L is the law of state and action and m the masses."""
     law = jnp.maximum(field.joint.swapaxes(-1, -2), 1e-30)  # A root or a logarithm has no slope at 0.
     own, effect = jax.vjp(lambda law: payoff(MeanField(total(law, -2), law.swapaxes(-1, -2))), law)
-    return own + effect(law)[0]
+    masses = game.weigh(jnp.ones((1, 1, 1)))
+    return own + effect(masses * law)[0] / jnp.where(masses > 0, masses, 1)
 
 
 class _MarginalKernel(NamedTuple):
@@ -44,7 +45,7 @@ class _MarginalKernel(NamedTuple):
         return self.game.kernel(self.t, self.field).push(joint)
 
     def pull(self, values: Array) -> Array:
-        return _marginal(lambda field: self.game.kernel(self.t, field).pull(values), self.field)
+        return _marginal(self.game, lambda field: self.game.kernel(self.t, field).pull(values), self.field)
 
 
 class Internalised(struct.PyTreeNode):
@@ -61,14 +62,14 @@ class Internalised(struct.PyTreeNode):
 
     def reward_table(self, t: Array, field: MeanField) -> Array:
         return _marginal(
-            lambda field: jnp.where(self.legal_table(), self.game.reward_table(t, field), 0), field
+            self.game, lambda field: jnp.where(self.legal_table(), self.game.reward_table(t, field), 0), field
         )
 
     def terminal_table(self, field: MeanField) -> Array:
         def payoff(crowd: MeanField) -> Array:
             return self.game.terminal_table(field._replace(mu=crowd.mu))[:, None]
 
-        return _marginal(payoff, MeanField(field.mu, field.mu[..., None]))[:, 0]
+        return _marginal(self.game, payoff, MeanField(field.mu, field.mu[..., None]))[:, 0]
 
     def kernel(self, t: Array, field: MeanField) -> Kernel:
         fixed = exact.fixed_kernel(self.game)
@@ -76,7 +77,7 @@ class Internalised(struct.PyTreeNode):
 
 
 class SocialOptimum(Extragradient):
-    """Mean-field control: the policy that maximises welfare, the sum of the populations' values."""
+    """Mean-field control: the policy that maximises welfare, which sums the populations' values by mass."""
 
     objective: ClassVar[str] = "welfare"
     maximise: ClassVar[bool] = True
@@ -103,7 +104,7 @@ class SocialOptimum(Extragradient):
 
     def score(self, state: ExactState) -> Score:
         gap, rounding = exact.exploitability_and_rounding(self.problem, state.flow, state.policy)
-        welfare = exact.value(self.game, state.flow, state.policy).sum()
+        welfare = self.game.weigh(exact.value(self.game, state.flow, state.policy)).sum()
         return Score(
             gap, rounding, {"welfare": welfare, "gap": gap, "exploitability": self.exploitability(state)}
         )

@@ -65,8 +65,11 @@ def survey(game: Game) -> Stakes:
 
     _, (gap, weight) = jax.lax.scan(respond, exact.uniform_policy(game), length=2)
     ordinary = _below_the_break(gap, reached=(gap > 0) & (gap < exact.INFINITE_LOSS) & (weight[0] > 0))
-    losses = weight * gap
-    uniform, elsewhere = losses[0].sum(where=gap[0] <= ordinary), losses[1].sum() + ordinary
+    losses = game.weigh(weight * gap, 2)
+    uniform, elsewhere = (
+        losses[0].sum(where=gap[0] <= ordinary),
+        losses[1].sum() + game.weigh(ordinary).mean(),
+    )
     return Stakes(uniform, elsewhere, jnp.where(ordinary > 0, ordinary, 1), gap[0])
 
 

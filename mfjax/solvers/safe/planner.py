@@ -155,7 +155,7 @@ class Tables(NamedTuple):
 
     def _outcome(self, table: Array) -> Forecast:
         flow = finite_gradient(exact.forward(self.solver.game, table))
-        return self.solver.outcome(flow, exact.value(self.solver.game, flow, table))
+        return self.solver.outcome(flow, self.solver.game.weigh(exact.value(self.solver.game, flow, table)))
 
 
 def _weights_of(odds: Array) -> Array:
