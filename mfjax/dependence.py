@@ -9,16 +9,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Jaxpr, subjaxprs
+from jax.interpreters.partial_eval import dce_jaxpr
 
 
 def reads(function: Callable, *arguments: Any) -> bool:
     """Whether the answer is computed from any of the arguments."""
-    program = jax.make_jaxpr(function)(*arguments).jaxpr
-    derived = set(map(id, program.invars))
-    for equation in program.eqns:
-        if derived.intersection(map(id, equation.invars)):
-            derived.update(map(id, equation.outvars))
-    return bool(derived.intersection(map(id, program.outvars)))
+    return any(dce_jaxpr(jax.make_jaxpr(function)(*arguments).jaxpr, True)[1])
 
 
 def only_jumps(function: Callable, argument: Any) -> bool:
