@@ -28,7 +28,9 @@ from .models import Game as Game
 from .models import MeanField as MeanField
 from .models import Simulator as Simulator
 from .models.grid_game import GridGame as GridGame
+from .models.product_game import ProductGame as ProductGame
 from .models.tabular import tabular_game as tabular_game
+from .operators.products import lottery as lottery
 from .runs import Runs as Runs
 from .runs import load as load
 from .runs import sweep as sweep
@@ -55,4 +57,5 @@ from .solvers.exact import PriorDescent as PriorDescent
 from .solvers.exact import SocialOptimum as SocialOptimum
 from .solvers.safe import SafePlanner as SafePlanner
 from .solvers.safe import SafeUCRL as SafeUCRL
+from .tntp import read_network as read_network
 from .trips import read_trips as read_trips

@@ -98,7 +98,7 @@ def array(*, default: Any = MISSING, kw_only: bool = False) -> Any:
     return checked_field(default, "array", "an array of finite numbers", clean, kw_only)
 
 
-def count(*, default: Any = MISSING, low: int = 1, kw_only: bool = False) -> Any:
+def count(*, default: Any = MISSING, low: int = 1, kw_only: bool = False, optional: bool = False) -> Any:
     """An integer of at least `low` that fixes a shape or a loop length. Static."""
 
     def clean(value: Any) -> int | None:
@@ -111,6 +111,7 @@ def count(*, default: Any = MISSING, low: int = 1, kw_only: bool = False) -> Any
         f"an integer >= {low} and below 2^31 (static, so it cannot be vmapped)",
         clean,
         kw_only,
+        optional,
     )
 
 

@@ -47,6 +47,16 @@ def _ties_share_the_derivative(
     return best, jnp.sum(normalise(ties, axis) * tangents[0], axis)
 
 
+def first_best(scores: Array, axis: int) -> Array:
+    """`argmax`, which XLA is slow at. 0 where a score is NaN."""
+    count = scores.shape[axis]
+    behind = jnp.expand_dims(
+        jnp.arange(count, 0, -1, dtype=scores.dtype), range(1, scores.ndim - axis % scores.ndim)
+    )
+    is_best = scores == jnp.expand_dims(largest(scores, axis), axis)
+    return (count - largest(is_best * behind, axis).astype(int)) % count
+
+
 def expectation(values: Array, mass: Array) -> Array:
     """Σ mass · values."""
     return jnp.sum(mass * values, where=mass != 0)  # Without `where`, XLA would recompute `values` by rows.

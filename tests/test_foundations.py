@@ -16,7 +16,7 @@ import pytest
 import mfjax
 from mfjax import numerics
 from mfjax.compiling import _is_known, compiler_options
-from mfjax.meanfield import exact
+from mfjax.meanfield import exact, rules
 from mfjax.meanfield.policies import over_situations
 from mfjax.memory import machine_bytes
 from tests.helpers import KEY
@@ -30,7 +30,7 @@ LAYERS = [
     "meanfield",
     "parts control",
     "solvers",
-    "trips",
+    "trips tntp",
     "catalog",
     "runs",
     "analysis live",
@@ -84,7 +84,7 @@ def test_a_compiler_option_that_jax_lacks_is_left_out():
 
 
 def uniform_flow(game):
-    return exact.forward(game, exact.uniform_policy(game))
+    return exact.forward(game, rules.uniform_policy(game))
 
 
 TWINS = {

@@ -11,7 +11,7 @@ from jax.scipy.sparse.linalg import gmres
 from mfjax.compiling import TunedJit
 from mfjax.config import is_traced
 from mfjax.dependence import guard_derivative
-from mfjax.meanfield import exact
+from mfjax.meanfield import exact, rules
 from mfjax.meanfield.derivatives import why_no_derivative
 from mfjax.meanfield.policies import require_enumerable, to_public
 from mfjax.models import Game
@@ -74,7 +74,7 @@ def _equilibrium(game: Game, temperature: Array | float, iterations: int) -> Arr
             iterate = jax.lax.fori_loop(0, 20, step, iterate)
             state, q = soft_q(iterate.logits)
             gaps = jnp.abs(softmax(iterate.logits + q / temperature, -2) - state.policy)
-            return iterate, steps + 20, jnp.sum(state.flow[:-1, :, None] * gaps) / game.horizon
+            return iterate, steps + 20, jnp.sum(state.flow[:-1, :, None] * gaps) / game.periods
 
         def unfinished(carry: tuple[Mirror, Array, Array]) -> Array:
             _, steps, error = carry
@@ -93,6 +93,6 @@ def _equilibrium(game: Game, temperature: Array | float, iterations: int) -> Arr
         return jax.lax.custom_linear_solve(operator, target, krylov, krylov)
 
     logits = jax.lax.custom_root(
-        residual, jnp.zeros_like(exact.uniform_policy(game)), find_root, solve_linear
+        residual, jnp.zeros_like(rules.uniform_policy(game)), find_root, solve_linear
     )
     return guard_derivative(to_public(game, softmax(mask(logits, legal), -2)), game, why_no_derivative)

@@ -1,5 +1,6 @@
 """The built-in environments, one to a file."""
 
+from mfjax.games.aiyagari import Aiyagari
 from mfjax.games.beach_bar import BeachBar
 from mfjax.games.building_evacuation import BuildingEvacuation
 from mfjax.games.chasing import Chasing
@@ -46,6 +47,7 @@ GAMES: dict[str, type[Environment]] = {
     "crowd_motion": CrowdMotion,
     "random_linear": RandomLinear,
     "linear_quadratic_mfglib": LinearQuadraticMFGLib,
+    "aiyagari": Aiyagari,
     "continuous_linear_quadratic": ContinuousLinearQuadratic,
     "flocking": Flocking,
 }

@@ -20,7 +20,7 @@ class BeachBar(FreeStart, ClippedGame):
 
     moves: ClassVar[Moves] = Crowd1D.moves
 
-    horizon: int = count(default=3)
+    horizon = 3
     size: int = count(default=4)
     """The number of cells."""
     bar: int = count(default=2, low=0)

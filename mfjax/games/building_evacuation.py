@@ -15,7 +15,7 @@ class BuildingEvacuation(FreeStart):
     Source: Pérolat et al. (AAMAS 2022), as in MFGLib's `building_evacuation`.
     """
 
-    horizon: int = count(default=4)
+    horizon = 4
     floors: int = count(default=5)
     """The number of floors."""
     width: int = count(default=10)

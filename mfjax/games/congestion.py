@@ -2,7 +2,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mfjax.config import count, real, static
+from mfjax.config import real, static
 from mfjax.games.maze import GOAL, START, WALL, generate_maze, read_maze
 from mfjax.models.game import MeanField, surprisal
 from mfjax.models.grid_game import WalledGame
@@ -17,7 +17,7 @@ class Congestion(WalledGame):
     Source: Laurière et al. (ICML 2022). The maze and the weights are ours.
     """
 
-    horizon: int = count(default=60)
+    horizon = 60
     maze: str = static(default=generate_maze())
     """The map, a line a row from y = 0: # wall, . or space free, S start, G goal."""
     attraction: float = real(default=0.2)

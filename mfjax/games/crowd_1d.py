@@ -20,6 +20,7 @@ class Crowd1D(GridGame):
     moves: ClassVar[Moves] = ((-1, 0), STAY, (1, 0))
     wraps = True
 
+    horizon: int = count(default=10)
     size: int = count(default=10, low=2)
     """The number of cells."""
     aversion: float = real(default=1.0)

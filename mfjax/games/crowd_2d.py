@@ -16,6 +16,7 @@ class Crowd2D(WalledGame):
     Source: Perrin et al. (NeurIPS 2020), as an agent is paid in OpenSpiel's `mfg_crowd_modelling_2d`.
     """
 
+    horizon: int = count(default=10)
     size: int = count(default=10, low=2)
     """The side of the grid."""
     blocked: Cells = pairs(default=())

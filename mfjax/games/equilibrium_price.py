@@ -16,7 +16,7 @@ class EquilibriumPrice(FreeStart):
     Source: Guo, Hu and Zhang (2022), as in MFGLib's `equilibrium_price`.
     """
 
-    horizon: int = count(default=5)
+    horizon = 5
     max_stock: int = count(default=3, low=0)
     """The largest stock."""
     max_output: int = count(default=2, low=0)

@@ -15,7 +15,7 @@ class FourRooms(WalledGame):
     Source: Laurière et al. (ICML 2022), with the map of OpenSpiel's `mfg_crowd_modelling_2d`.
     """
 
-    horizon: int = count(default=40)
+    horizon = 40
     size: int = count(default=13, low=5)
     """The side of the grid, outer wall included."""
     aversion: float = real(default=1.0)

@@ -38,7 +38,7 @@ class Garnet(Game):
         shape = (self.size, self.actions)
         self.require_shape("successors", (*shape, self.branching))
         self.require_shape("probabilities", (*shape, self.branching))
-        self.require_shape("rewards", shape, (self.horizon, *shape))
+        self.require_shape("rewards", shape, (self.periods, *shape))
 
     @property
     def num_states(self) -> int:

@@ -16,7 +16,7 @@ class RandomLinear(FreeStart):
     Source: MFGLib's `random_linear`, which draws other arrays from the same seed.
     """
 
-    horizon: int = count(default=4)
+    horizon = 4
     size: int = count(default=5)
     """The number of states, and of actions."""
     magnitude: float = real(default=10.0, low=0)

@@ -1,7 +1,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.config import count, real
+from mfjax.config import real
 from mfjax.models.game import Game, MeanField
 
 INFECTED = DISTANCE = 1
@@ -16,7 +16,7 @@ class SIS(Game):
     Source: Cui and Koeppl (AISTATS 2021), as in MFGLib, whose T = 50 is horizon 51.
     """
 
-    horizon: int = count(default=50)
+    horizon = 50
     initial_infected: float = real(default=0.6, low=0, high=1)
     """μ_0(infected)."""
     infection_rate: float = real(default=0.81, low=0, high=1)

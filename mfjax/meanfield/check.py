@@ -11,7 +11,7 @@ from jax import Array
 from mfjax.barriers import opaque
 from mfjax.compiling import TunedJit
 from mfjax.indexing import misreading
-from mfjax.meanfield import exact
+from mfjax.meanfield import rules
 from mfjax.meanfield.control import propagate
 from mfjax.meanfield.sampling import Episodes, roll_out
 from mfjax.models import ControlEnvironment, Environment
@@ -49,7 +49,7 @@ def _check_cells(game: ControlEnvironment) -> None:
     for share, faults in zip(shares, jax.device_get(_cell_faults(game, shares)), strict=True):
         for t, kind, cell in np.argwhere(faults)[:1]:
             where = f"at time {t}, cell {cell}" + f", action {share * game.action_limit}" * int(
-                t < game.horizon
+                t < game.periods
             )
             cause = "it divides by 0, leaves a function's domain or reads past the end of an array"
             game.require(False, f"the {('drift', 'reward')[kind]} is not finite {where}: {cause}")
@@ -61,10 +61,10 @@ def _cell_faults(game: ControlEnvironment, shares: Any) -> Array:
     game = game.on_device()
 
     def faults(share: Array) -> Array:
-        actions = jnp.tile(share * game.action_limit, (game.horizon, game.grid.cells, 1))
+        actions = jnp.tile(share * game.action_limit, (game.periods, game.grid.cells, 1))
         drift = game.displacements if game.drift else lambda *_: jnp.zeros_like(game.grid.centres)
         rollout = propagate(game, lambda t, _: actions[t], drift)
-        moves = jax.vmap(drift)(jnp.arange(game.horizon), rollout.seen, actions).sum(-1)
+        moves = jax.vmap(drift)(jnp.arange(game.periods), rollout.seen, actions).sum(-1)
         rewards = game.cell_rewards(rollout.flow, actions)
         return ~jnp.isfinite(jnp.stack([jnp.pad(moves, ((0, 1), (0, 0))), rewards], 1))
 
@@ -106,13 +106,13 @@ def _check_everywhere(game: Game) -> None:
     game.require_distribution("the initial distribution", start, start.shape)
     for state in np.flatnonzero(~has_action)[:1]:
         game.require(False, f"state {state} has no legal action{misreading(game.on_device().legal, state)}")
-    if t > game.horizon:
+    if t > game.periods:
         return
     game = game.on_device()
-    field = exact.mean_field(jnp.asarray(mu), exact.uniform_policy(game)[0])
+    field = rules.mean_field(jnp.asarray(mu), rules.uniform_policy(game)[0])
 
-    def rules(t: Array, population: Array, state: Array, action: Array) -> Any:
-        if t == game.horizon:
+    def applied(t: Array, population: Array, state: Array, action: Array) -> Any:
+        if t == game.periods:
             return game.terminal_reward(population, state, field)
         return [
             rule(jnp.asarray(t), population, state, action, field) for rule in (game.reward, game.outcomes)
@@ -120,9 +120,9 @@ def _check_everywhere(game: Game) -> None:
 
     for name, (bad, values) in sorted(jax.device_get(_inspect(game, t, mu)[0]).items()):
         for population, action, state in np.argwhere(bad)[:1]:
-            where = f"at time {t}, state {state}" + (f", action {action}" if t < game.horizon else "")
+            where = f"at time {t}, state {state}" + (f", action {action}" if t < game.periods else "")
             where += f", population {population}" if game.num_populations > 1 else ""
-            where += misreading(functools.partial(rules, t), population, state, action)
+            where += misreading(functools.partial(applied, t), population, state, action)
             game.require(False, f"{name.format(f'{values[population, action, state]:g}')} {where}")
 
 
@@ -134,7 +134,7 @@ def _follow_until_a_fault(game: Game) -> tuple[Array, Array, Array, Array]:
         _, t, mu = carry
         faults, later = _inspect(game, t, mu)
         faulty = functools.reduce(jnp.logical_or, [bad for bad, _ in faults.values()]).any()
-        return ~faulty & (t < game.horizon), t + ~faulty, jnp.where(faulty, mu, later)
+        return ~faulty & (t < game.periods), t + ~faulty, jnp.where(faulty, mu, later)
 
     game = game.on_device()
     start = jnp.asarray(game.initial_distribution(), float)
@@ -150,14 +150,15 @@ def _inspect(game: Game, t: Array, mu: Array) -> tuple[dict[str, tuple[Array, Ar
     game = game.on_device()
     legal = opaque(game.legal_table())  # Or XLA folds the tables as constants, which is slow.
     joint = mu[:, None] * normalise(legal.astype(float), 0)
-    field, acting = MeanField(mu, joint.swapaxes(1, 2)), legal & (t < game.horizon)
-    decision = jnp.minimum(t, game.horizon - 1)
+    field, acting = MeanField(mu, joint.swapaxes(1, 2)), legal & (t < game.periods)
+    decision = jnp.minimum(t, game.periods - 1)
     successors, probabilities = opaque(game.outcome_table(decision, field))
     outside = ((successors < 0) | (successors >= game.num_states)) & (probabilities != 0)
     lowest, totals = probabilities.min(0), total(probabilities, 0)
     rewards = game.reward_table(decision, field)
     terminal = jnp.broadcast_to(game.terminal_table(field)[:, None], rewards.shape)
     forbidden = jnp.isneginf(rewards) & (legal & jnp.isfinite(rewards)).any(1, keepdims=True)
+    ended = (t == game.periods) & (not game.is_stationary)
     faults = {
         "a probability is negative ({})": (acting & (lowest < 0), lowest),
         "probabilities sum to {}, not 1,": (acting & ~(jnp.abs(totals - 1) <= TOLERANCE), totals),
@@ -166,7 +167,7 @@ def _inspect(game: Game, t: Array, mu: Array) -> tuple[dict[str, tuple[Array, Ar
             jnp.take_along_axis(successors, outside.argmax(0)[None], 0)[0],
         ),
         "the reward is not finite ({})": (acting & ~jnp.isfinite(rewards) & ~forbidden, rewards),
-        "the terminal reward is not finite ({})": ((t == game.horizon) & ~jnp.isfinite(terminal), terminal),
+        "the terminal reward is not finite ({})": (ended & ~jnp.isfinite(terminal), terminal),
     }
     return faults, game.kernel(decision, field).push(joint)
 

@@ -6,7 +6,7 @@ import jax
 from jax import Array
 
 from mfjax.dependence import only_jumps
-from mfjax.meanfield import exact
+from mfjax.meanfield import rules
 from mfjax.models import Game
 
 
@@ -14,12 +14,12 @@ def why_no_derivative(game: Game, index: int) -> str | None:
     """A message if the rules read leaf `index` of `game` only through rounding or comparisons."""
     leaves, structure = jax.tree.flatten(game)
 
-    def rules(leaf: Array) -> Any:
+    def tables(leaf: Array) -> Any:
         game = jax.tree.unflatten(structure, [*leaves[:index], leaf, *leaves[index + 1 :]])
-        t, field = exact.first_situation(game)
+        t, field = rules.first_situation(game)
         return game.reward_table(t, field), game.kernel(t, field), game.terminal_table(field)
 
-    if not only_jumps(rules, leaves[index]):
+    if not only_jumps(tables, leaves[index]):
         return None
     name = jax.tree_util.keystr(jax.tree.leaves_with_path(game)[index][0]).lstrip(".")
     return (

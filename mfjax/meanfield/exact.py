@@ -1,7 +1,10 @@
-"""Exact flows and values. Policies and Q-values here are [T, P, A, S], and flows [T + 1, P, S]."""
+"""Exact flows and values. Policies and Q-values here are [T, P, A, S], and flows [T + 1, P, S].
+
+A stationary game has T = 1, and a flow that holds its stationary law twice.
+"""
 
 from collections.abc import Callable
-from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -9,58 +12,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from mfjax.compiling import traced_once
-from mfjax.dependence import reads
+from mfjax.meanfield import stationary
+from mfjax.meanfield.rules import finite_rewards, kernels, losses, mean_field, start
 from mfjax.meanfield.unroll import unroll
 from mfjax.models import Game, MeanField
-from mfjax.numerics import largest, mask, normalise, total
-from mfjax.operators.kernels import Kernel, distribution_or_nan
-
-_FORBIDDEN = -1e25  # Stands in for a reward of −∞, which times a mass of 0 would be NaN.
-INFINITE_LOSS = -_FORBIDDEN / 2
-"""A gap V − Q above this stands for ∞."""
-
-
-def mean_field(mu: Array, policy: Array) -> MeanField:
-    """The crowd with state law `mu` [..., P, S] that acts by `policy` [..., P, A, S]."""
-    return MeanField(mu, jnp.swapaxes(mu[..., None, :] * policy, -1, -2))
-
-
-@traced_once
-def start(game: Game) -> Array:
-    """[P, S]: μ_0. NaN if that is no distribution, or if some state has no legal action."""
-    masses, shape = jnp.asarray(game.initial_distribution(), float), (game.num_populations, game.num_states)
-    game.require(masses.shape == shape, f"initial_distribution must give shape {shape}, got {masses.shape}")
-    return distribution_or_nan(jnp.where(total(game.legal_table().astype(float), 0) > 0, masses, jnp.nan), -1)
-
-
-@traced_once
-def uniform_policy(game: Game) -> Array:
-    """Uniform over the legal actions."""
-    shape = (game.horizon, game.num_populations, game.num_actions, game.num_states)
-    return jnp.broadcast_to(normalise(game.legal_table().astype(float), 0), shape)
-
-
-def first_situation(game: Game) -> tuple[Array, MeanField]:
-    """Time 0, and the crowd that then acts uniformly."""
-    return jnp.zeros((), int), mean_field(start(game), uniform_policy(game)[0])
-
-
-@traced_once
-def fixed_kernel(game: Game) -> Kernel | None:
-    """The transitions, if they read neither the time nor the crowd."""
-    situation = first_situation(game)
-    return None if reads(partial(_kernel, game), *situation) else _kernel(game, *situation)
-
-
-@traced_once
-def _kernel(game: Game, t: Array, field: MeanField) -> Kernel:
-    return game.kernel(t, field)
-
-
-def kernels(game: Game) -> Callable[[Array, MeanField], Kernel]:
-    """`game.kernel`, built only once if it is fixed."""
-    fixed = fixed_kernel(game)
-    return partial(_kernel, game) if fixed is None else lambda t, field: fixed
+from mfjax.numerics import largest, mask, total
+from mfjax.operators.kernels import Kernel
 
 
 class Law(NamedTuple):
@@ -80,13 +37,22 @@ class Law(NamedTuple):
 @jax.jit
 def forward(game: Game, policy: Array) -> Array:
     """The flow of `policy`."""
+    if game.is_stationary:
+        return jnp.stack([stationary.law(game, policy[0])] * 2)
     last, (flow, _) = unroll(game, Law(game, kernels(game)), policy)
     return jnp.concatenate([flow, last[None]])
 
 
-@traced_once
-def _rewards(game: Game, t: Array, field: MeanField) -> Array:
-    return jnp.maximum(game.reward_table(t, field), _FORBIDDEN)
+def public_flow(game: Game, flow: Array) -> Array:
+    """[P, T + 1, S], or [P, 1, S] in a stationary game."""
+    return (flow[:1] if game.is_stationary else flow).swapaxes(0, 1)
+
+
+def time_weights(game: Game) -> Array:
+    """[T]: what a reward at each time counts for."""
+    return (
+        stationary.lifetime(game)[None] if game.is_stationary else game.discount ** jnp.arange(game.periods)
+    )
 
 
 @traced_once
@@ -100,7 +66,9 @@ def _bellman(game: Game) -> Callable[[Array, Array, Array, Array], Array]:
 
     def q_values(t: Array, mu: Array, pi: Array, value: Array) -> Array:
         field = mean_field(mu, pi)
-        return jnp.where(legal, _rewards(game, t, field) + kernel(t, field).pull(game.discount * value), 0)
+        return jnp.where(
+            legal, finite_rewards(game, t, field) + kernel(t, field).pull(game.discount * value), 0
+        )
 
     return q_values
 
@@ -109,6 +77,9 @@ def backward(
     game: Game, flow: Array, policy: Array, value_of: Callable[[Array, Any], Array], given: Any = None
 ) -> Array:
     """Q in the crowd of `flow` and `policy`, with V_t = value_of(Q_t, given_t) and V_T = g."""
+    if game.is_stationary:
+        always = jax.tree.map(itemgetter(0), given)
+        return stationary.q_values(game, flow[0], policy[0], lambda q: value_of(q, always))[None]
     q_values = _bellman(game)
 
     def back_up(value: Array, now: tuple[Array, Array, Array, Any]) -> tuple[Array, Array]:
@@ -117,7 +88,7 @@ def backward(
         return value_of(q, given_now), q
 
     final = _final_value(game, flow, policy)
-    return jax.lax.scan(back_up, final, (jnp.arange(game.horizon), flow[:-1], policy, given), reverse=True)[1]
+    return jax.lax.scan(back_up, final, (jnp.arange(game.periods), flow[:-1], policy, given), reverse=True)[1]
 
 
 @jax.jit
@@ -129,6 +100,8 @@ def policy_q(game: Game, flow: Array, policy: Array) -> Array:
 @jax.jit
 def optimal_q(game: Game, flow: Array, policy: Array) -> Array:
     """Q*: the values of a best response to the crowd."""
+    if game.is_stationary:
+        return stationary.optimal_q(game, flow[0], policy[0])[None]
     legal = game.legal_table()
     return backward(game, flow, policy, lambda q, _: largest(mask(q, legal), -2))
 
@@ -144,12 +117,13 @@ def centred(value: Array, mu: Array) -> Array:
 def value(game: Game, flow: Array, policy: Array) -> Array:
     """[P]: Σ_t γ^t Σ_{x,a} μ_t(x) π_t(a|x) r_t(x, a), and the terminal reward."""
     fields = mean_field(flow[:-1], policy)
-    rewards = jax.vmap(game.reward_table)(jnp.arange(game.horizon), fields)
+    rewards = jax.vmap(game.reward_table)(jnp.arange(game.periods), fields)
     shunned = ~game.legal_table() | (jnp.isneginf(rewards) & (flow[:-1, :, None] * policy == 0))
     earned = jnp.sum(flow[:-1] * total(policy * jnp.where(shunned, 0, rewards), -2), -1)
-    final = jnp.sum(flow[-1] * _final_value(game, flow, policy), -1)
-    weights = game.discount ** jnp.arange(game.horizon + 1)[:, None]
-    return jnp.sum(weights * jnp.concatenate([earned, final[None]]), 0)
+    running = jnp.sum(time_weights(game)[:, None] * earned, 0)
+    if game.is_stationary:
+        return running
+    return running + game.discount**game.periods * jnp.sum(flow[-1] * _final_value(game, flow, policy), -1)
 
 
 def exploitability(game: Game, flow: Array, policy: Array) -> Array:
@@ -164,21 +138,21 @@ def exploitability_and_rounding(game: Game, flow: Array, policy: Array) -> tuple
     By the performance difference lemma it equals Σ_t γ^t E[V*_t(x) − Q*_t(x, a)]. No term of that is
     negative, so rounding cannot make it so.
     """
+    if game.is_stationary:
+        return stationary.exploitability_and_rounding(game, flow[0], policy[0])
     q_values, legal = _bellman(game), game.legal_table()
     has_choice = total(legal.astype(float), 0) > 1
 
     def back_up(later: tuple[Array, ...], now: tuple[Array, Array, Array]) -> tuple[tuple[Array, ...], None]:
-        (value, losses, sizes), (_, mu, pi) = later, now
+        (value, lost, sizes), (_, mu, pi) = later, now
         q = q_values(*now, value)
         best = largest(mask(q, legal), -2)
-        gaps = best[:, None] - q
-        forbidden = (gaps > INFINITE_LOSS) & (mu[:, None] * pi > 0)
-        losses = mu * total(pi * jnp.where(forbidden, jnp.inf, gaps), -2) + game.discount * losses
-        return (centred(best, mu), losses, mu * has_choice * jnp.abs(best) + game.discount * sizes), None
+        lost = losses(best[:, None] - q, mu, pi) + game.discount * lost
+        return (centred(best, mu), lost, mu * has_choice * jnp.abs(best) + game.discount * sizes), None
 
     final = _final_value(game, flow, policy)
-    times, nothing = (jnp.arange(game.horizon), flow[:-1], policy), jnp.zeros_like(final)
+    times, nothing = (jnp.arange(game.periods), flow[:-1], policy), jnp.zeros_like(final)
     recomputed = jax.checkpoint(back_up, prevent_cse=False)
-    (_, losses, sizes), _ = jax.lax.scan(recomputed, (final, nothing, nothing), times, reverse=True)
-    drift = 1 + game.horizon / 50  # Over a long horizon, the flow's own rounding adds up too.
-    return game.weigh(losses).sum(), jnp.finfo(sizes.dtype).eps * drift * game.weigh(sizes).sum()
+    (_, lost, sizes), _ = jax.lax.scan(recomputed, (final, nothing, nothing), times, reverse=True)
+    drift = 1 + game.periods / 50  # Over a long horizon, the flow's own rounding adds up too.
+    return game.weigh(lost).sum(), jnp.finfo(sizes.dtype).eps * drift * game.weigh(sizes).sum()

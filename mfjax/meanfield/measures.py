@@ -85,7 +85,7 @@ def _exploitability(game: Game, table: Array) -> tuple[Array, Array]:
 @TunedJit
 def _flow(game: Any, table: Array) -> Array:
     flow = exact.forward(game, to_internal(game, table))
-    return guard_derivative(flow.swapaxes(0, 1), game, why_no_derivative)
+    return guard_derivative(exact.public_flow(game, flow), game, why_no_derivative)
 
 
 @TunedJit

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from mfjax.compiling import TunedJit, on_cpu
 from mfjax.config import is_traced
 from mfjax.indexing import strictly, until_horizon
-from mfjax.meanfield import exact
+from mfjax.meanfield import rules
 from mfjax.meanfield.control import Controller
 from mfjax.models import ControlEnvironment, Environment, Game, Simulator
 from mfjax.operators.kernels import distribution_or_nan
@@ -42,7 +42,7 @@ class Policy(struct.PyTreeNode):
 
 def within_horizon(game: Environment, horizon: int, t: Array, answer: Array) -> Array:
     """The `answer` at time `t` of a policy that was made for `horizon`."""
-    game.require(game.horizon == horizon, f"the horizon is {game.horizon}, but the policy's is {horizon}")
+    game.require(game.periods == horizon, f"the horizon is {game.periods}, but the policy's is {horizon}")
     return until_horizon(answer, t, horizon)
 
 
@@ -66,10 +66,10 @@ class _UsersPolicy(Policy):
         def answer(*situation: Any) -> Array:
             return jnp.asarray((self.policy or Policy()).probabilities(game, *situation), float)
 
-        return strictly(answer, (game.horizon, game.num_populations))(t, population, state)
+        return strictly(answer, (game.periods, game.num_populations))(t, population, state)
 
     def controller(self, game: ControlEnvironment) -> Controller:
-        return strictly(self.code if self.policy is None else self.policy.controller(game), (game.horizon,))
+        return strictly(self.code if self.policy is None else self.policy.controller(game), (game.periods,))
 
 
 def as_policy(game: Any, policy: Any) -> Policy:
@@ -81,7 +81,7 @@ def as_policy(game: Any, policy: Any) -> Policy:
         return TablePolicy(tabulate(game, policy))
     if callable(policy):
         return _UsersPolicy(None, snapshot(policy))
-    table, shape = jnp.asarray(policy, float), (game.horizon, game.grid.cells, len(game.action_limit))
+    table, shape = jnp.asarray(policy, float), (game.periods, game.grid.cells, len(game.action_limit))
     game.require(
         table.shape in (shape, (1, *shape)), f"actions must be [T, S, A] = {shape}, got {table.shape}"
     )
@@ -101,20 +101,20 @@ def bounded(game: ControlEnvironment, policy: Policy) -> Controller:
 
 
 def to_public(game: Game, policy: Array) -> Array:
-    chex.assert_shape(policy, (game.horizon, game.num_populations, game.num_actions, game.num_states))
+    chex.assert_shape(policy, (game.periods, game.num_populations, game.num_actions, game.num_states))
     return policy.transpose(1, 0, 3, 2)
 
 
 def to_internal(game: Game, policy: Array) -> Array:
-    chex.assert_shape(policy, (game.num_populations, game.horizon, game.num_states, game.num_actions))
+    chex.assert_shape(policy, (game.num_populations, game.periods, game.num_states, game.num_actions))
     return policy.transpose(1, 0, 3, 2)
 
 
 def over_situations(game: Game, function: Any) -> Array:
     """`function(t, population, state)` everywhere, as [P, T, S, ...]."""
     at_one_time = jax.vmap(jax.vmap(function, (None, None, 0)), (None, 0, None))
-    times, *agents = map(jnp.arange, (game.horizon, game.num_populations, game.num_states))
-    if not on_cpu() and game.horizon * game.num_populations * game.num_states <= _SITUATIONS_AT_ONCE:
+    times, *agents = map(jnp.arange, (game.periods, game.num_populations, game.num_states))
+    if not on_cpu() and game.periods * game.num_populations * game.num_states <= _SITUATIONS_AT_ONCE:
         return jax.vmap(at_one_time, (0, None, None), 1)(times, *agents)
     # A time at a time, so that a network's activations stay in the cache.
     return jax.lax.map(lambda t: at_one_time(t, *agents), times).swapaxes(0, 1)
@@ -130,7 +130,7 @@ def require_enumerable(game: Any, user: str) -> None:
 def uniform_policy(game: Game) -> Array:
     """[P, T, S, A]: uniform over the legal actions."""
     require_enumerable(game, "uniform_policy")
-    return to_public(game, exact.uniform_policy(game))
+    return to_public(game, rules.uniform_policy(game))
 
 
 def tabulate(game: Game, policy: Policy | ArrayLike) -> Array:
@@ -142,7 +142,7 @@ def tabulate(game: Game, policy: Policy | ArrayLike) -> Array:
     table = (
         _tabulate(game, as_policy(game, policy)) if isinstance(policy, Policy) else jnp.asarray(policy, float)
     )
-    shape = (game.num_populations, game.horizon, game.num_states, game.num_actions)
+    shape = (game.num_populations, game.periods, game.num_states, game.num_actions)
     if table.shape != shape:
         raise ValueError(f"a policy table for this game has shape [P, T, S, A] = {shape}, got {table.shape}")
     checked = _checked(game, table)

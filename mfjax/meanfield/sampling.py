@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mfjax.indexing import probe, strictly
-from mfjax.meanfield import exact
+from mfjax.meanfield import rules
 from mfjax.meanfield.policies import Policy, over_legal_or_nan
 from mfjax.meanfield.unroll import unroll
 from mfjax.models import Game, MeanField, Simulator
@@ -73,7 +73,7 @@ class Agents(NamedTuple):
     @property
     def _draws_ahead(self) -> bool:
         """The numbers are the same either way. One large draw is faster than many, but takes memory."""
-        return self.game.horizon * self.game.num_populations * self.size <= 2**16
+        return self.game.periods * self.game.num_populations * self.size <= 2**16
 
     def _randomness(self, key: Array) -> tuple[Array, Array]:
         action_keys, move_keys = jax.random.split(key, (2, self.game.num_populations, self.size))
@@ -93,7 +93,7 @@ class Agents(NamedTuple):
     def start(self, key: Array) -> tuple[Any, Any]:
         game, (reset_key, step_key) = self.game, jax.random.split(key)
         starts = jax.random.split(reset_key, (game.num_populations, self.size))
-        keys = jax.random.split(step_key, game.horizon)
+        keys = jax.random.split(step_key, game.periods)
         given = jax.vmap(self._randomness)(keys) if self._draws_ahead else keys
         return over_crowd(lambda p, key: game.reset(key, p), starts), given
 
@@ -121,9 +121,9 @@ def roll_out(
 ) -> Episodes:
     """Whole episodes of `Agents`."""
     crowd = Agents(game, agents, fields, pay)
-    unsound_start = 0 * exact.start(game).sum() if isinstance(game, Game) else 0
+    unsound_start = 0 * rules.start(game).sum() if isinstance(game, Game) else 0
     last, episodes = unroll(game, crowd, behaviour, key)
-    final = crowd.field_at(game.horizon, last, episodes.actions[-1])
+    final = crowd.field_at(game.periods, last, episodes.actions[-1])
     terminal_reward = crowd.paying(game.terminal_reward, _limits(game)[1:3])
     terminal = over_crowd(lambda p, x: terminal_reward(p, x, final), last)
     return episodes._replace(
@@ -140,7 +140,7 @@ def moves_repeat(game: Simulator, episodes: Episodes, key: Array, agents: int = 
         field = jax.tree.map(lambda f: f[t], episodes.fields)
         return over_crowd(lambda p, key, x, a: game.step(key, t, p, x, a, field), *moves)
 
-    again = jax.vmap(move)(jnp.arange(game.horizon), jax.random.split(key, actions.shape), states, actions)
+    again = jax.vmap(move)(jnp.arange(game.periods), jax.random.split(key, actions.shape), states, actions)
     same = jax.tree.map(lambda new, old: jnp.isclose(new[:-1], old[1:]).all(), again, states)
     return jnp.array(jax.tree.leaves(same)).all()
 
@@ -148,7 +148,7 @@ def moves_repeat(game: Simulator, episodes: Episodes, key: Array, agents: int = 
 def _limits(game: Simulator) -> tuple[int, ...]:
     """Of a rule's time and population and, if they are numbers, its state and action."""
     agent = (game.num_states, game.num_actions) if isinstance(game, Game) else ()
-    return game.horizon, game.num_populations, *agent
+    return game.periods, game.num_populations, *agent
 
 
 def _step(game: Simulator, key: Array, *situation: Any) -> tuple[Any, Array | bool]:

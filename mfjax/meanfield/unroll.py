@@ -32,4 +32,4 @@ def unroll(game: Environment, crowd: Crowd, policy: Callable | Array, key: Any =
     first, given = crowd.start(key)
     # A gradient works each step out again, which is faster than storing its tables for every time.
     step = jax.checkpoint(step, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
-    return jax.lax.scan(step, first, (jnp.arange(game.horizon), None if callable(policy) else policy, given))
+    return jax.lax.scan(step, first, (jnp.arange(game.periods), None if callable(policy) else policy, given))

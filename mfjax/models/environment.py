@@ -21,8 +21,17 @@ class Environment(Config, abc.ABC):
     if TYPE_CHECKING:  # A field here would come first among every subclass's arguments.
 
         @property
-        def horizon(self) -> int:
-            """T, the number of decisions."""
+        def horizon(self) -> Any:
+            """T, the number of decisions, or None if there is no last one."""
+
+    @property
+    def is_stationary(self) -> bool:
+        return self.horizon is None
+
+    @property
+    def periods(self) -> int:
+        """The length of a policy's axis of time: T, or 1 in a stationary game."""
+        return self.horizon or 1
 
     @property
     def num_populations(self) -> int:
@@ -40,6 +49,11 @@ class Environment(Config, abc.ABC):
         self.require(masses.shape == shape, f"masses must have shape [P] = {shape}, got {masses.shape}")
         sizes = jnp.where(masses >= 0, masses, jnp.nan).reshape(-1, *[1] * (amounts.ndim - 1 - axis))
         return sizes * amounts
+
+    def require_horizon(self, user: str) -> None:
+        """Raise if the game is stationary, which `user` cannot handle."""
+        if self.is_stationary:
+            raise ValueError(f"{user} needs a finite horizon, but {type(self).__name__} has horizon=None")
 
     def require_sound(self) -> None:
         """For `check`: override to raise if the parameters are each valid, but make no sense together."""

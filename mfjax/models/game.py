@@ -75,7 +75,7 @@ class Game(Simulator):
     def over_agents(self, rule: Callable[[Array, Array, Array, Array], Any], t: Any = 0) -> Any:
         """`rule(t, population, state, action)` for every agent, as [..., P, A, S]."""
         sizes = self.num_populations, self.num_states, self.num_actions
-        rule = rule if self.is_built_in else strictly(rule, (self.horizon, *sizes))
+        rule = rule if self.is_built_in else strictly(rule, (self.periods, *sizes))
         over_actions = jax.vmap(jax.vmap(partial(rule, t), (None, 0, None), -1), (None, None, 0), -2)
         populations, states, actions = map(jnp.arange, sizes)
         if self.num_populations == 1:
@@ -126,8 +126,9 @@ class Game(Simulator):
 
     def require_memory(self) -> None:
         """Raise unless the fewest tables that any exact computation needs can fit."""
-        entries = self.horizon * self.num_populations * self.num_actions * self.num_states
-        size = f"{type(self).__name__} with {self.num_states:,} states and horizon {self.horizon:,}"
+        entries = self.periods * self.num_populations * self.num_actions * self.num_states
+        size = f"{type(self).__name__} with {self.num_states:,} states"
+        size += "" if self.is_stationary else f" and horizon {self.horizon:,}"
         require_memory(3 * entries * jnp.result_type(float).itemsize, size)
 
     def require_shape(self, name: str, *shapes: tuple[int, ...]) -> None:

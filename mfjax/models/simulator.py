@@ -16,15 +16,10 @@ class Simulator(Environment):
     A state is any pytree. `field` is what `summarise` made of the crowd at time t.
     """
 
-    horizon: int = count(default=10)
-    """T, the number of decisions."""
+    horizon: int | None = count(default=10, optional=True)
+    """T, the number of decisions. None makes the game stationary."""
     discount: float = real(default=1.0, above=0, high=1)
-    """The reward of time t is weighted by discount^t."""
-
-    @property
-    def periods(self) -> int:
-        """The length of a policy's axis of time: T, or 1 in a stationary game."""
-        return self.horizon or 1
+    """The reward of time t is weighted by discount^t. At 1, a stationary game pays the average reward."""
 
     @property
     @abc.abstractmethod

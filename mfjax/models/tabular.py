@@ -47,6 +47,8 @@ class TabularGame(Game):
         for name, (table, shape) in expected.items():
             found = jax.eval_shape(table, 0, field).shape
             self.require(found == shape, f"{name} must have shape {shape}, got {found}")
+        paid = self.terminal is None or not self.is_stationary
+        self.require(paid, "a game with horizon=None never ends, so it cannot have a terminal_reward")
         if self.allowed is not None and not is_traced(self.allowed):
             stuck = np.flatnonzero(~np.any(self.allowed, 1))
             self.require(not stuck.size, f"state {stuck[:1].sum()} has no legal action")
@@ -82,10 +84,10 @@ class TabularGame(Game):
         return field.joint[0] if self.joint else field.mu[0]
 
     def _transition(self, t: Array, field: MeanField) -> Array:
-        return _call(self.transition, (self.horizon,), t, self._law(field))
+        return _call(self.transition, (self.periods,), t, self._law(field))
 
     def _reward(self, t: Array, field: MeanField) -> Array:
-        return _call(self.rewards, (self.horizon,), t, self._law(field))
+        return _call(self.rewards, (self.periods,), t, self._law(field))
 
     def initial_distribution(self) -> Array:
         return jnp.asarray(self.initial)[None]
@@ -143,7 +145,7 @@ def _as_subtree(table: Table | None) -> Any:
 def tabular_game(
     *,
     initial: ArrayLike,
-    horizon: int,
+    horizon: int | None,
     transition: Table,
     reward: Table,
     terminal_reward: Table | None = None,
@@ -155,7 +157,7 @@ def tabular_game(
 
     Args:
         initial: μ_0, [S].
-        horizon: the number of decisions.
+        horizon: the number of decisions, or None for a stationary game, whose rules get t = 0.
         transition: `(t, mu) -> [S, A, S]`, where `mu` is [S] and the last axis is the next state.
         reward: `(t, mu) -> [S, A]`.
         terminal_reward: `mu -> [S]`, paid at time `horizon`. Zero by default.

@@ -49,6 +49,14 @@ class Sparse(NamedTuple):
         ahead = values.ravel().at[self.successors].get(mode="promise_in_bounds")
         return total(self.probabilities * ahead[..., : values.shape[-1]], 0)
 
+    def under(self, policy: Array) -> Array:
+        """[P, S, S']: the transitions of agents who follow `policy` [P, A, S]."""
+        populations, _, states = policy.shape
+        origins = jnp.arange(populations * states).reshape(populations, 1, states)
+        cells = origins * states + self.successors[..., :states] % states
+        matrix = jnp.zeros(populations * states**2).at[cells].add(self.probabilities * policy)
+        return matrix.reshape(populations, states, states)
+
 
 def _stored(table: Array) -> Array:
     """`table`, with a last column of zeros where that makes XLA store it: on a CPU, from 128 columns on.
@@ -79,6 +87,9 @@ class Dense(NamedTuple):
     def pull(self, values: Array) -> Array:
         pulled = jnp.matmul(values, jax.lax.collapse(self.matrix, 1), precision="highest")
         return pulled.reshape(1, *self.matrix.shape[1:])
+
+    def under(self, policy: Array) -> Array:
+        return total(self.matrix * policy, 1).T[None]
 
 
 def constant(table: np.ndarray) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.meanfield import exact
+from mfjax.meanfield import exact, rules
 from mfjax.meanfield.policies import over_situations, to_internal
 from mfjax.meanfield.sampling import roll_out
 from mfjax.models import Game, MeanField, Simulator
@@ -67,7 +67,7 @@ def exact_crowd(game: Game, policy: NetworkPolicy) -> Followers:
     crowd = Followers(policy, None, over_situations(game, partial(policy.scores, game)))
     table = crowd.table(game)
     return crowd._replace(
-        fields=exact.mean_field(exact.forward(game, table), jnp.concatenate([table, table[-1:]]))
+        fields=rules.mean_field(exact.forward(game, table), jnp.concatenate([table, table[-1:]]))
     )
 
 

@@ -66,7 +66,7 @@ class ActionScores(nn.Module):
 
     @nn.compact
     def __call__(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
-        features = [game.observe(state), ramps(t, game.horizon)]
+        features = [game.observe(state), ramps(t, game.periods)]
         if game.num_populations > 1:
             features.append(jax.nn.one_hot(population, game.num_populations))
         hidden, legal = self.torso(jnp.concatenate(features).astype(float)), game.legal(state)
@@ -119,7 +119,7 @@ class NetworkPolicy(Policy):
 
     def probabilities(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
         log_policy = self.log_probabilities(self.scores(game, t, population, state), game.legal(state))
-        return within_horizon(game, self.horizon or game.horizon, t, jnp.exp(log_policy))
+        return within_horizon(game, self.horizon or game.periods, t, jnp.exp(log_policy))
 
 
 def muon(learning_rate: optax.ScalarOrSchedule, weight_decay: float = 0.0) -> optax.GradientTransformation:

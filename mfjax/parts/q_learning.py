@@ -93,7 +93,7 @@ class DeepSettings(Config):
 
     def episodes_for(self, transitions: int) -> int:
         """Episodes of each population. Centring rewards needs several."""
-        return max(8, math.ceil(transitions / (self.game.horizon * self.game.num_populations)))
+        return max(8, math.ceil(transitions / (self.game.periods * self.game.num_populations)))
 
     def build_optimizer(
         self, learning_rate: float, anneal: float, steps: int

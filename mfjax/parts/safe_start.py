@@ -11,7 +11,7 @@ from jax import Array
 
 from mfjax.config import is_traced
 from mfjax.indexing import strictly
-from mfjax.meanfield import exact
+from mfjax.meanfield import exact, rules
 from mfjax.meanfield.control import propagate
 from mfjax.meanfield.unroll import unroll
 from mfjax.models import ControlEnvironment, Game
@@ -35,7 +35,7 @@ def slack_of(constraint: Constraint | None, mu: Array) -> Array:
 
 
 def _strict(game: Any, safe_policy: AgentPolicy) -> AgentPolicy:
-    return strictly(lambda *situation: jnp.asarray(safe_policy(*situation)), (game.horizon,))
+    return strictly(lambda *situation: jnp.asarray(safe_policy(*situation)), (game.periods,))
 
 
 def safe_actions(game: ControlEnvironment, safe_policy: AgentPolicy | None, t: Array, mu: Array) -> Array:
@@ -56,7 +56,7 @@ def safe_actions(game: ControlEnvironment, safe_policy: AgentPolicy | None, t: A
 def safe_table(game: Game, safe_policy: AgentPolicy | None) -> Array:
     """[T, P, A, S]: its choices along its own flow, NaN where one is illegal. By default uniform."""
     if safe_policy is None:
-        return exact.uniform_policy(game)
+        return rules.uniform_policy(game)
 
     def decide(t: Array, mu: Array) -> Array:
         choices = jax.vmap(lambda s: _strict(game, safe_policy)(t, s, as_read(mu)))(
@@ -67,7 +67,7 @@ def safe_table(game: Game, safe_policy: AgentPolicy | None) -> Array:
         chosen = (choices == jnp.arange(game.num_actions)[:, None]) & game.legal_table()
         return jnp.tile(jnp.where(chosen.any(0), chosen, jnp.nan), (game.num_populations, 1, 1))
 
-    _, (_, table) = unroll(game, exact.Law(game, exact.kernels(game)), decide)
+    _, (_, table) = unroll(game, exact.Law(game, rules.kernels(game)), decide)
     return table
 
 

@@ -19,6 +19,7 @@ class GameSolver[State](Solver[State]):
 
     objective: ClassVar[str] = "exploitability"
     maximise: ClassVar[bool] = False
+    needs_horizon: ClassVar[bool] = False
 
     game: Simulator
     iterations: int = count(default=100, low=0)
@@ -32,6 +33,8 @@ class GameSolver[State](Solver[State]):
         self.require(
             valid, "game must be a mean-field game such as make('four_rooms'), got {!r:.60}", self.game
         )
+        if self.needs_horizon:
+            self.game.require_horizon(type(self).__name__)
         if isinstance(self.game, Game):
             self.game.require_memory()
         require_memory(8 * self.num_steps, f"a row of metrics for each of {self.num_steps - 1:,} evaluations")

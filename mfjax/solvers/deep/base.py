@@ -89,7 +89,7 @@ class DeepSolver(DeepSettings, GameSolver[Any]):
 
     def q_policy(self, learner: Learner) -> NetworkPolicy:
         temperature = jnp.asarray(self.policy_temperature(self.unit(learner)), float)
-        return NetworkPolicy(self.q_network, learner.params, temperature, self.game.horizon)
+        return NetworkPolicy(self.q_network, learner.params, temperature, self.game.periods)
 
     def gather(self, policy: NetworkPolicy, key: Array) -> Followers:
         """The crowd in which everyone follows `policy`."""

@@ -78,7 +78,7 @@ class DAFP(GreedySolver):
     def offered(self) -> int:
         """How many transitions the reservoir sees in the whole run."""
         episodes = self.iterations * self.episodes_for(self.response_samples)
-        return episodes * self.game.horizon * self.game.num_populations
+        return episodes * self.game.periods * self.game.num_populations
 
     @property
     def average_optimizer(self) -> optax.GradientTransformation:
@@ -119,7 +119,7 @@ class DAFP(GreedySolver):
         network = ActionScores(self.network, dueling=False)
         # Temperature 1, as in the fit: at any other, the policy played would not be the average.
         variables = network.first_variables(average_key, self.game)
-        policy = NetworkPolicy(network, variables, jnp.ones(()), self.game.horizon)
+        policy = NetworkPolicy(network, variables, jnp.ones(()), self.game.periods)
         crowd = self.gather(policy, crowd_key)
         batch = jax.eval_shape(lambda: self.demonstrate(policy.probabilities, crowd, key))
         reservoir = Reservoir.empty(batch, max(1, min(self.capacity, self.offered)))

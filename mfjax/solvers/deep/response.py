@@ -49,12 +49,12 @@ class BestResponse(DeepSettings):
             """[N], summed over populations. One key for both policies cancels most of the noise."""
             rewards = roll_out(game, follow(game, policy), score_key, self.particles, scoring_fields).rewards
             return jnp.sum(
-                game.discount ** jnp.arange(game.horizon)[:, None] * game.weigh(rewards, 1).sum(1), 0
+                game.discount ** jnp.arange(game.periods)[:, None] * game.weigh(rewards, 1).sum(1), 0
             )
 
         dqn = QLearning(self, optimizer, learns_optimal=True)
         learner = dqn.run_rounds(dqn.first_learner(network_key), log_policy, fields, learn_key)
-        response = NetworkPolicy(self.q_network, learner.params, jnp.zeros(()), game.horizon)
+        response = NetworkPolicy(self.q_network, learner.params, jnp.zeros(()), game.periods)
         gains = returns(response) - returns(policy)
         return Estimate(gains.mean(), gains.std(ddof=1) / self.particles**0.5)
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mfjax.config import array
-from mfjax.meanfield import exact
+from mfjax.meanfield import exact, rules
 from mfjax.meanfield.policies import require_enumerable, tabulate, to_internal, to_public
 from mfjax.models import Game
 from mfjax.numerics import mask, normalise, total
@@ -70,7 +70,7 @@ class ExactSolver(GameSolver[ExactState]):
     def init(self, key: Array) -> ExactState:
         given = self.initial_policy
         policy = (
-            exact.uniform_policy(self.game)
+            rules.uniform_policy(self.game)
             if given is None
             else to_internal(self.game, tabulate(self.game, given))
         )
@@ -81,4 +81,4 @@ class ExactSolver(GameSolver[ExactState]):
         return {"exploitability": self.exploitability(state)}
 
     def result(self, state: ExactState, metrics: Metrics) -> Result:
-        return Result(metrics, to_public(self.game, state.policy), jnp.swapaxes(state.flow, 0, 1))
+        return Result(metrics, to_public(self.game, state.policy), exact.public_flow(self.game, state.flow))

@@ -8,7 +8,7 @@ import optax
 from jax import Array
 
 from mfjax.config import choice, count, real
-from mfjax.meanfield import exact
+from mfjax.meanfield import rules
 from mfjax.models import Game, MeanField
 from mfjax.numerics import largest, mask, total
 from mfjax.solvers.base import Metrics
@@ -28,12 +28,12 @@ class Frozen(NamedTuple):
 
     @classmethod
     def at(cls, game: Game, law: Array) -> "Frozen":
-        times, fields = jnp.arange(game.horizon), MeanField(total(law, -2), law.swapaxes(-1, -2))
+        times, fields = jnp.arange(game.periods), MeanField(total(law, -2), law.swapaxes(-1, -2))
         kernels = jax.vmap(game.kernel)(times, fields)
         last = jax.tree.map(lambda stacked: stacked[-1], kernels)
         terminal = game.terminal_table(MeanField(last.push(law[-1]), fields.joint[-1]))
         rewards = jax.vmap(game.reward_table)(times, fields).at[-1].add(game.discount * last.pull(terminal))
-        return cls(exact.start(game), game.discount, kernels, jnp.where(game.legal_table(), rewards, 0))
+        return cls(rules.start(game), game.discount, kernels, jnp.where(game.legal_table(), rewards, 0))
 
     def flow_error(self, law: Array) -> Array:
         """[T, P, S]: the mass that `law` has at each time, less the mass that arrives."""
@@ -90,6 +90,7 @@ class MFOMO(ExactSolver):
     """
 
     differentiable: ClassVar[bool] = False
+    needs_horizon: ClassVar[bool] = True
 
     learning_rate: float | None = real(default=None, above=0)
     """Adam's rate, with the errors as in the paper. By default steps and errors are measured in the game's
@@ -127,7 +128,7 @@ class MFOMO(ExactSolver):
         )
         stakes = survey(self.game)
         stake = jnp.maximum(
-            stakes.uniform / (self.game.horizon * self.game.num_populations), stakes.ordinary / 1e3
+            stakes.uniform / (self.game.periods * self.game.num_populations), stakes.ordinary / 1e3
         )
         return Descent(unknowns, optax.scale_by_adam().init(unknowns), stake, self.exploitability(start))
 
@@ -153,6 +154,8 @@ class OccupationMeasureInclusion(ExactSolver):
     L ← the Euclidean projection of L + learning_rate · (r(L) − perturbation · L) onto the laws that obey
     the dynamics.
     """
+
+    needs_horizon: ClassVar[bool] = True
 
     learning_rate: float = real(default=1e-3, above=0)
     """The step."""
@@ -187,7 +190,7 @@ class OccupationMeasureInclusion(ExactSolver):
     def update(self, state: ExactState, iteration: Array) -> ExactState:
         law, multipliers = state.memory
         problem = Frozen.at(self.game, law)
-        rewards = problem.discount ** jnp.arange(self.game.horizon)[:, None, None, None] * problem.rewards
+        rewards = problem.discount ** jnp.arange(self.game.periods)[:, None, None, None] * problem.rewards
         law, multipliers = self.project(
             problem, law + self.learning_rate * (rewards - self.perturbation * law), multipliers
         )

@@ -13,7 +13,7 @@ from jax.tree_util import Partial
 
 from mfjax.config import real
 from mfjax.dependence import only_jumps
-from mfjax.meanfield import exact
+from mfjax.meanfield import exact, rules
 from mfjax.models import Game, MeanField
 from mfjax.numerics import total
 from mfjax.operators.kernels import Kernel
@@ -72,7 +72,7 @@ class Internalised(struct.PyTreeNode):
         return _marginal(self.game, payoff, MeanField(field.mu, field.mu[..., None]))[:, 0]
 
     def kernel(self, t: Array, field: MeanField) -> Kernel:
-        fixed = exact.fixed_kernel(self.game)
+        fixed = rules.fixed_kernel(self.game)
         return _MarginalKernel(self.game, t, field) if fixed is None else fixed
 
 
@@ -81,6 +81,7 @@ class SocialOptimum(Extragradient):
 
     objective: ClassVar[str] = "welfare"
     maximise: ClassVar[bool] = True
+    needs_horizon: ClassVar[bool] = True
 
     tolerance: float | None = real(default=None, low=0, kw_only=True)
     """As in `solve`, for the metric `gap`: the most that any change adds to welfare, to first order."""
@@ -118,9 +119,9 @@ class SocialOptimum(Extragradient):
     @functools.cached_property
     def has_jumps(self) -> bool:
         """Whether the crowd acts through rounding or thresholds, of which a gradient sees nothing."""
-        game, (t, field) = self.game, exact.first_situation(self.game)
-        rules: list[Callable] = [game.reward_table, game.kernel, lambda _, field: game.terminal_table(field)]
-        return any(only_jumps(Partial(rule, t), field) for rule in rules)
+        game, (t, field) = self.game, rules.first_situation(self.game)
+        tables: list[Callable] = [game.reward_table, game.kernel, lambda _, field: game.terminal_table(field)]
+        return any(only_jumps(Partial(rule, t), field) for rule in tables)
 
     def is_unfinished(self, search: Search) -> Array:
         """Between jumps the gap need never close, so there the search ends when it stops closing."""

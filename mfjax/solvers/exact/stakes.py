@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mfjax.meanfield import exact
+from mfjax.meanfield import exact, rules
 from mfjax.models import Game
 from mfjax.numerics import largest, mask, total
 
@@ -45,7 +45,10 @@ def gaps(game: Game, flow: Array, policy: Array) -> Array:
         best = largest(mask(q, legal), -2)
         return best - top(best, mu)
 
-    q = mask(exact.backward(game, flow, policy, value_of, flow[:-1]), legal)
+    if game.is_stationary:  # There, values are already relative to that one.
+        q = mask(exact.optimal_q(game, flow, policy), legal)
+    else:
+        q = mask(exact.backward(game, flow, policy, value_of, flow[:-1]), legal)
     best = largest(q, -2)
     noise = 32 * jnp.finfo(q.dtype).eps * (jnp.abs(best) + jnp.abs(top(best, flow[:-1])).max(0))
     gap = best[:, :, None] - q
@@ -60,11 +63,11 @@ def survey(game: Game) -> Stakes:
         flow = exact.forward(game, policy)
         gap = gaps(game, flow, policy)
         first_best = jax.nn.one_hot(mask(-gap, legal).argmax(-2), game.num_actions, axis=-2)
-        weight = game.discount ** jnp.arange(game.horizon)[:, None, None, None] * flow[:-1, :, None] * policy
+        weight = exact.time_weights(game)[:, None, None, None] * flow[:-1, :, None] * policy
         return first_best, (gap, weight)
 
-    _, (gap, weight) = jax.lax.scan(respond, exact.uniform_policy(game), length=2)
-    ordinary = _below_the_break(gap, reached=(gap > 0) & (gap < exact.INFINITE_LOSS) & (weight[0] > 0))
+    _, (gap, weight) = jax.lax.scan(respond, rules.uniform_policy(game), length=2)
+    ordinary = _below_the_break(gap, reached=(gap > 0) & (gap < rules.INFINITE_LOSS) & (weight[0] > 0))
     losses = game.weigh(weight * gap, 2)
     uniform, elsewhere = (
         losses[0].sum(where=gap[0] <= ordinary),

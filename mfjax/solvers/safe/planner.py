@@ -55,6 +55,7 @@ class SafePlanner(SafeSolver[PlanState]):
     def validate(self) -> None:
         needed = "game must be a control environment, or a game whose states can be listed, got {}"
         self.require(isinstance(self.game, ControlEnvironment | Game), needed, type(self.game).__name__)
+        self.game.require_horizon("SafePlanner")
         super().validate()
 
     def barrier_at(self, progress: Array) -> Array:

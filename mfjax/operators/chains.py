@@ -1,0 +1,171 @@
+"""A Markov chain in the long run.
+
+Π = lim (I + M + … + M^{n−1}) / n exists for every transition matrix M, also a periodic one or one with
+several recurrent classes. Laws and values are [P, S].
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import lu_factor, lu_solve
+from jax.scipy.sparse.linalg import bicgstab
+
+from mfjax.numerics import total
+from mfjax.operators.kernels import Kernel
+
+type Linear = Callable[[Array], Array]
+
+_NEVER = 1e-24
+"""A move that is less likely than this counts as impossible."""
+_BLOCK = 32
+
+
+class Chain(Protocol):
+    def law(self, start: Array) -> Array:
+        """start · Π: where the time is spent."""
+
+    def gain(self, rewards: Array) -> Array:
+        """Π · rewards: the average reward from each state."""
+
+    def bias(self, rewards: Array, discount: Any, reference: Array, tolerance: float) -> Array:
+        """The h with h + reference · h = rewards + γ M h, to within `tolerance` of the rewards' size.
+
+        It differs from the discounted value by a constant, and stays finite as γ tends to 1.
+        """
+
+
+class Matrix(NamedTuple):
+    """A chain on few states, which is solved directly."""
+
+    transitions: Array
+    """[P, S, S']."""
+
+    def law(self, start: Array) -> Array:
+        limit = jax.vmap(_limit)(self.transitions)
+        for _ in range(2):  # Once leaves a trace in transient states, which a logarithm would see.
+            start = jnp.einsum("px,pxy->py", start, limit, precision="highest")
+        return start
+
+    def gain(self, rewards: Array) -> Array:
+        return jnp.einsum("pxy,py->px", jax.vmap(_limit)(self.transitions), rewards, precision="highest")
+
+    def bias(self, rewards: Array, discount: Any, reference: Array, tolerance: float) -> Array:
+        # With several classes the system is singular at γ = 1, though it has solutions.
+        slack = jnp.where(1 - discount < 1e-5, jnp.finfo(rewards.dtype).eps ** 0.7, 0)
+        system = (1 + slack) * jnp.eye(rewards.shape[-1]) - discount * self.transitions + reference[:, None]
+        return jax.vmap(lambda system, rewards: lu_solve(lu_factor(system), rewards))(system, rewards)
+
+
+def _limit(transitions: Array) -> Array:
+    """Π [S, S], as the law of where a walk ends if it does so with probability `_NEVER` at each step.
+
+    States are cut out of the walk one by one, as by Grassmann, Taksar and Heyman (1985); a state's column
+    then stands for ending there. Nothing is subtracted, so even moves far rarer than rounding count in full.
+    """
+    states = len(transitions)
+    blocks = -(-states // _BLOCK)
+    size = -(-states // blocks)
+    columns = jnp.arange(blocks * size)
+
+    def cut_block(block: Array, walk: Array) -> Array:
+        def cut_state(row: Array, rows: Array) -> Array:
+            state = block * size + row
+            onward = jnp.where(columns == state, _NEVER, rows[row])
+            onward /= onward.sum()
+            rerouted = jnp.where(columns == state, 0, rows) + rows[:, state, None] * onward
+            return rerouted.at[row].set(onward)
+
+        rows = jax.lax.fori_loop(0, size, cut_state, jax.lax.dynamic_slice_in_dim(walk, block * size, size))
+        entering = jax.lax.dynamic_slice_in_dim(walk, block * size, size, axis=1)
+        rerouted = jnp.where(columns // size == block, 0, walk) + jnp.matmul(
+            entering, rows, precision="highest"
+        )
+        return jax.lax.dynamic_update_slice_in_dim(rerouted, rows, block * size, 0)
+
+    return jax.lax.fori_loop(0, blocks, cut_block, jnp.pad(transitions, (0, len(columns) - states)))[
+        :states, :states
+    ]
+
+
+class Steps(NamedTuple):
+    """A chain on many states, of which only single steps are taken."""
+
+    kernel: Kernel
+    policy: Array
+    """[P, A, S]."""
+
+    def push(self, mu: Array) -> Array:
+        return self.kernel.push(mu[:, None] * self.policy)
+
+    def pull(self, values: Array) -> Array:
+        return total(self.policy * self.kernel.pull(values), -2)
+
+    def law(self, start: Array) -> Array:
+        return as_law(iterate(lambda mu: mu - self.push(mu), jnp.zeros_like(start), start))
+
+    def gain(self, rewards: Array) -> Array:
+        return iterate(lambda values: values - self.pull(values), jnp.zeros_like(rewards), rewards)
+
+    def bias(self, rewards: Array, discount: Any, reference: Array, tolerance: float) -> Array:
+        def system(h: Array) -> Array:
+            return h + jnp.sum(reference * h, -1, keepdims=True) - discount * self.pull(h)
+
+        def solve(system: Linear, target: Array) -> Array:
+            return iterate(system, target, jnp.zeros_like(target), tolerance)
+
+        return jax.lax.custom_linear_solve(system, rewards, solve, solve)
+
+
+def as_law(masses: Array) -> Array:
+    """`masses` [P, S], rid of what rounding has made negative or added to their sum."""
+    masses = jnp.maximum(masses, 0)
+    return masses / masses.sum(-1, keepdims=True)
+
+
+def iterate(
+    system: Linear, target: Array, first: Array, tolerance: float = 0.0, longest: int = 2**15
+) -> Array:
+    """The x with system(x) = target that lies in `first` + the range of `system`, which is like I − M.
+
+    It stops at rounding error, at `tolerance` of the target, or after a round of `longest` steps.
+    BiCGSTAB is fast but can break down, as on a
+    chain without chance, so it alternates with plain steps, which are slow but sure.
+    """
+    unit = jnp.maximum(jnp.abs(target).max(), jnp.abs(first).max()) + 1e-30  # Or squares overflow.
+    target, eps = target / unit, jnp.finfo(target.dtype).eps
+
+    def error(x: Array) -> Array:
+        return jnp.linalg.norm(target - system(x))
+
+    def enough(x: Array) -> Array:
+        return tolerance * jnp.linalg.norm(target) + 2 * eps * jnp.linalg.norm(x)
+
+    def improve(carry: tuple) -> tuple:
+        x, before, length, idle = carry
+        leap = bicgstab(system, target, x, tol=0, atol=enough(x) / 2, maxiter=length)[0]
+        x = jnp.where(error(leap) < before, leap, x)
+        steps = jnp.where(error(x) > enough(x), length, 0)
+        x = jax.lax.fori_loop(0, steps, lambda _, x: x + 0.8 * (target - system(x)), x)
+        after = error(x)
+        at_floor = (after > before / 2) & (after < 30 * enough(x))
+        return x, after, 2 * length, idle | at_floor
+
+    def unfinished(carry: tuple) -> Array:
+        x, now, length, idle = carry
+        return (now > enough(x)) & ~idle & (length <= longest)
+
+    x = first / unit
+    return unit * jax.lax.while_loop(unfinished, improve, (x, error(x), jnp.array(200), jnp.array(False)))[0]
+
+
+def deviation(system: Linear, masses: Array) -> Array:
+    """Σ_t masses · (M^t − Π), where `system` is I − M: how much longer they stay than in the long run."""
+
+    def solve(system: Linear, masses: Array) -> Array:
+        # The first pass takes out masses · Π, for which the second has no solution.
+        return jax.lax.fori_loop(0, 2, lambda _, x: iterate(system, x, jnp.zeros_like(x)), system(masses))
+
+    return jax.lax.custom_linear_solve(system, masses, solve, solve)
