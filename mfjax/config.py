@@ -173,8 +173,8 @@ def is_static(field: dataclasses.Field) -> bool:
 def _restate_fields(cls: type) -> None:
     """`horizon = 3` in a subclass's body gives the inherited field a new default, and keeps its checks."""
     annotations = dict(inspect.get_annotations(cls))
-    for field in dataclasses.fields(cls):
-        name = field.name
+    bases = filter(dataclasses.is_dataclass, reversed(cls.__mro__[1:]))
+    for name, field in {field.name: field for base in bases for field in dataclasses.fields(base)}.items():
         owner = next((owner for owner in cls.__mro__ if name in vars(owner)), None)
         if owner is None or "__dataclass_fields__" in vars(owner):
             continue
