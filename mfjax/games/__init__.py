@@ -3,9 +3,11 @@
 from mfjax.games.aiyagari import Aiyagari
 from mfjax.games.beach_bar import BeachBar
 from mfjax.games.building_evacuation import BuildingEvacuation
+from mfjax.games.chain import LasryLionsChain, MultipleEquilibria, NoInteraction
 from mfjax.games.chasing import Chasing
 from mfjax.games.congestion import Congestion
 from mfjax.games.continuous_linear_quadratic import ContinuousLinearQuadratic
+from mfjax.games.contraction import Contraction
 from mfjax.games.crowd_1d import Crowd1D
 from mfjax.games.crowd_2d import Crowd2D
 from mfjax.games.crowd_avoidance import CrowdAvoidance
@@ -13,13 +15,16 @@ from mfjax.games.crowd_motion import CrowdMotion
 from mfjax.games.equilibrium_price import EquilibriumPrice
 from mfjax.games.flocking import Flocking
 from mfjax.games.four_rooms import FourRooms
+from mfjax.games.four_rooms_obstacles import FourRoomsObstacles
 from mfjax.games.garnet import Garnet
+from mfjax.games.kinetic_congestion import KineticCongestion
 from mfjax.games.linear_quadratic import LinearQuadratic, LinearQuadraticMFGLib
-from mfjax.games.normal_form import LeftRight, NormalForm, RockPaperScissors
+from mfjax.games.mf_garnet import MFGarnet
+from mfjax.games.normal_form import LeftRight, NormalForm, RockPaperScissors, RockPaperScissorsBenchMFG
 from mfjax.games.periodic_aversion import PeriodicAversion
 from mfjax.games.random_linear import RandomLinear
 from mfjax.games.routing import Routing
-from mfjax.games.sis import SIS
+from mfjax.games.sis import SIS, SISEpidemic
 from mfjax.games.swarm import Swarm
 from mfjax.games.treasure_hunting import TreasureHunting
 from mfjax.games.vehicles import Vehicles
@@ -47,6 +52,15 @@ GAMES: dict[str, type[Environment]] = {
     "crowd_motion": CrowdMotion,
     "random_linear": RandomLinear,
     "linear_quadratic_mfglib": LinearQuadraticMFGLib,
+    "no_interaction_game": NoInteraction,
+    "lasry_lions_chain": LasryLionsChain,
+    "multiple_equilibria": MultipleEquilibria,
+    "contraction_game": Contraction,
+    "rock_paper_scissors_bench_mfg": RockPaperScissorsBenchMFG,
+    "sis_epidemic": SISEpidemic,
+    "kinetic_congestion": KineticCongestion,
+    "four_rooms_obstacles": FourRoomsObstacles,
+    "mf_garnet": MFGarnet,
     "aiyagari": Aiyagari,
     "continuous_linear_quadratic": ContinuousLinearQuadratic,
     "flocking": Flocking,

@@ -5,36 +5,45 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mfjax.config import array, choice, count
+from mfjax.config import array, choice
 from mfjax.models.game import Game, MeanField
 
 
 class OneShot(Game):
-    """From state 0, action a leads to state a + 1, which pays by the shares that chose each action."""
+    """From state 0, action a leads to state a + 1, which pays by the shares that chose each action.
 
-    horizon: int = count(default=1)
+    With `horizon=None` the choice is made for ever. There is then no start, and action a leads to state a.
+    """
+
+    horizon = 1
 
     @abc.abstractmethod
     def payoffs(self, shares: Array) -> Array:
         """[A] from [A]."""
 
     @property
+    def _starts(self) -> int:
+        return 0 if self.is_stationary else 1
+
+    @property
     def num_states(self) -> int:
-        return self.num_actions + 1
+        return self._starts + self.num_actions
 
     def initial_distribution(self) -> Array:
-        return jax.nn.one_hot(0, self.num_states)[None]
+        return (
+            super().initial_distribution() if self.is_stationary else jax.nn.one_hot(0, self.num_states)[None]
+        )
 
     def outcomes(
         self, t: Array, population: Array, state: Array, action: Array, field: MeanField
     ) -> tuple[Array, Array]:
-        return jnp.array([action + 1]), jnp.ones(1)
+        return jnp.array([self._starts + action]), jnp.ones(1)
 
     def reward(self, t: Array, population: Array, state: Array, action: Array, field: MeanField) -> Array:
         return self.terminal_reward(population, state, field)
 
     def terminal_reward(self, population: Array, state: Array, field: MeanField) -> Array:
-        return jnp.pad(self.payoffs(field.mu[0, 1:]), (1, 0))[state]
+        return jnp.pad(self.payoffs(field.mu[0, self._starts :]), (self._starts, 0))[state]
 
 
 class NormalForm(OneShot):
@@ -98,3 +107,18 @@ class RockPaperScissors(OneShot):
     def payoffs(self, shares: Array) -> Array:
         rock, paper, scissors = shares
         return jnp.stack([2 * scissors - paper, 4 * rock - 2 * scissors, 6 * paper - 3 * rock])
+
+
+class RockPaperScissorsBenchMFG(OneShot):
+    """Choose the next state x of three for ever, and earn μ(x − 1) − μ(x + 1), with indices mod 3.
+
+    Source: Bench-MFG's `rock_paper_scissors`.
+    """
+
+    horizon = None
+    discount = 0.9
+
+    num_actions = 3
+
+    def payoffs(self, shares: Array) -> Array:
+        return jnp.roll(shares, 1) - jnp.roll(shares, -1)

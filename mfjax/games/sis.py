@@ -1,7 +1,8 @@
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.config import real
+from mfjax.config import count, real
+from mfjax.games.rounding import RoundedGame
 from mfjax.models.game import Game, MeanField
 
 INFECTED = DISTANCE = 1
@@ -33,13 +34,48 @@ class SIS(Game):
     def initial_distribution(self) -> Array:
         return jnp.array([[1 - self.initial_infected, self.initial_infected]])
 
+    def infection(self, state: Array, action: Array, prevalence: Array) -> Array:
+        """The probability of being infected at the next step."""
+        risk = jnp.where(action == DISTANCE, 0, self.infection_rate * prevalence)
+        return jnp.where(state == INFECTED, 1 - self.recovery_rate, risk)
+
     def outcomes(
         self, t: Array, population: Array, state: Array, action: Array, field: MeanField
     ) -> tuple[Array, Array]:
         prevalence = jnp.minimum(field.mu[0, INFECTED], 1)  # Rounding may put it just above.
-        risk = jnp.where(action == DISTANCE, 0, self.infection_rate * prevalence)
-        infected = jnp.where(state == INFECTED, 1 - self.recovery_rate, risk)
+        infected = self.infection(state, action, prevalence)
         return jnp.arange(2), jnp.stack([1 - infected, infected])
 
     def reward(self, t: Array, population: Array, state: Array, action: Array, field: MeanField) -> Array:
         return -self.infection_cost * state - self.distancing_cost * action
+
+
+class SISEpidemic(RoundedGame, SIS):
+    """`sis` without an end, in which agents choose a level of contact u from 0 to 1.
+
+    Contact infects with probability infection_rate · u · μ(infected). r = distancing_cost · u −
+    infection_cost · x, and the actions are evenly spaced values of u.
+
+    Source: Bench-MFG's `sis_epidemic`.
+    """
+
+    horizon = None
+    discount = 0.9
+    initial_infected = 0.5
+    infection_rate = 0.8
+    recovery_rate = 0.1
+    infection_cost = 10.0
+    distancing_cost = 1.0
+    levels: int = count(default=5, low=2)
+    """The number of levels of contact."""
+
+    @property
+    def num_actions(self) -> int:  # type: ignore[override]
+        return self.levels
+
+    def infection(self, state: Array, action: Array, prevalence: Array) -> Array:
+        risk = self.infection_rate * action / (self.levels - 1) * prevalence
+        return jnp.where(state == INFECTED, 1 - self.chance(self.recovery_rate), self.chance(risk))
+
+    def reward(self, t: Array, population: Array, state: Array, action: Array, field: MeanField) -> Array:
+        return self.distancing_cost * action / (self.levels - 1) - self.infection_cost * state
