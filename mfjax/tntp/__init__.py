@@ -1,0 +1,3 @@
+"""Road networks in the TNTP format, as routing games."""
+
+from mfjax.tntp.reading import read_network
