@@ -24,6 +24,7 @@ from mfjax.games.normal_form import LeftRight, NormalForm, RockPaperScissors, Ro
 from mfjax.games.periodic_aversion import PeriodicAversion
 from mfjax.games.random_linear import RandomLinear
 from mfjax.games.routing import Routing
+from mfjax.games.sir import SIR
 from mfjax.games.sis import SIS, SISEpidemic
 from mfjax.games.swarm import Swarm
 from mfjax.games.treasure_hunting import TreasureHunting
@@ -64,5 +65,6 @@ GAMES: dict[str, type[Environment]] = {
     "aiyagari": Aiyagari,
     "continuous_linear_quadratic": ContinuousLinearQuadratic,
     "flocking": Flocking,
+    "sir": SIR,
 }
 CONTROL_ENVIRONMENTS: dict[str, type[Environment]] = {"swarm": Swarm, "vehicles": Vehicles}
