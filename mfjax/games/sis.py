@@ -56,11 +56,12 @@ class SISEpidemic(RoundedGame, SIS):
     Contact infects with probability infection_rate · u · μ(infected). r = distancing_cost · u −
     infection_cost · x, and the actions are evenly spaced values of u.
 
-    Source: Bench-MFG's `sis_epidemic`.
+    Source: Bench-MFG's `sis_epidemic`. It rounds probabilities to hundredths.
     """
 
     horizon = None
     discount = 0.9
+    rounded = False
     initial_infected = 0.5
     infection_rate = 0.8
     recovery_rate = 0.1

@@ -17,14 +17,11 @@ def assert_matches(found, expected):
         np.testing.assert_allclose(np.squeeze(ours), expected[name], rtol=1e-7, atol=1e-9, err_msg=name)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        name if name == "sis_epidemic" else pytest.param(name, marks=pytest.mark.slow)
-        for name, case in CASES.items()
-        if "uniform_converged" in case
-    ],
-)
+def slow_but(*quick, absent=None):
+    return [pytest.param(x, marks=[] if x in quick else pytest.mark.slow) for x in CASES if x != absent]
+
+
+@pytest.mark.parametrize("name", slow_but("lasry_lions_chain", absent="mf_garnet"))
 def test_converged_law_value_and_exploitability(name):
     game = mfjax.make(CASES[name]["game"])
     measures, policy = (mfjax.flow, mfjax.value, mfjax.exploitability), mfjax.uniform_policy(game)
@@ -32,9 +29,10 @@ def test_converged_law_value_and_exploitability(name):
     assert_matches(found, CASES[name]["uniform_converged"])
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", slow_but("lasry_lions_chain", "sis_epidemic", "kinetic_congestion"))
 def test_rules_give_its_numbers_after_its_50_steps_and_99_backups(name):
-    game = mfjax.make(CASES[name]["game"], **({"rounded": True} if name == "mf_garnet" else {}))
+    game = mfjax.make(CASES[name]["game"])
+    game = game.replace(rounded=True) if hasattr(game, "rounded") else game
     states, actions = np.indices((game.num_states, game.num_actions))
     policy = 1.0 + (states + 2 * actions) % (game.num_actions + 1)
     policy /= policy.sum(1, keepdims=True)
