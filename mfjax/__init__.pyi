@@ -50,6 +50,8 @@ from .solvers.exact import ExploitabilityDescent as ExploitabilityDescent
 from .solvers.exact import Extragradient as Extragradient
 from .solvers.exact import FictitiousPlay as FictitiousPlay
 from .solvers.exact import FixedPoint as FixedPoint
+from .solvers.exact import InteriorPoint as InteriorPoint
+from .solvers.exact import MarketClearing as MarketClearing
 from .solvers.exact import MunchausenOMD as MunchausenOMD
 from .solvers.exact import OccupationMeasureInclusion as OccupationMeasureInclusion
 from .solvers.exact import PolicyIteration as PolicyIteration

@@ -1,6 +1,8 @@
 """An equilibrium with nothing to tune."""
 
+import itertools
 import warnings
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,47 +10,80 @@ import numpy as np
 
 from mfjax.config import is_traced
 from mfjax.meanfield.check import check
-from mfjax.meanfield.measures import in_float64
+from mfjax.meanfield.measures import in_float64, works_in_float64
+from mfjax.meanfield.policies import uniform_policy
 from mfjax.models import Game
 from mfjax.runs.train import train
 from mfjax.solvers.base import Result, Solver
-from mfjax.solvers.exact import ExploitabilityDescent, Extragradient
+from mfjax.solvers.exact import ExploitabilityDescent, Extragradient, InteriorPoint, MarketClearing
+from mfjax.solvers.exact.clearing import reads_one_number
+from mfjax.solvers.exact.interior import unknowns
+from mfjax.solvers.exact.search import Searcher
+
+type Stages = list[Searcher]
 
 
 def solve(game: Game, *, tolerance: float | None = None, iterations: int = 3000) -> Result:
     """Check the game and return the best policy found. `Result.converged` says whether it is good enough.
 
     `Extragradient` runs first. If that does not converge, `ExploitabilityDescent` goes on from its best
-    policy. Each has `iterations` at most, and `tolerance` is a share of the uniform policy's exploitability.
-    Except under `jit` or `vmap`, the answer is scored in float64, and sought in it if float32 is too coarse.
+    policy. In a stationary game, `MarketClearing` and `InteriorPoint` precede them where they apply. Each has
+    `iterations` at most, and `tolerance` is a share of the uniform policy's exploitability. Except under
+    `jit` or `vmap`, the answer is scored in float64, and sought in it if float32 is too coarse.
     """
     config = Extragradient(game, iterations, tolerance=tolerance)
     if not is_traced(config):
         check(game)
-    result = _search(config)
+    stages = _stages(config)
+    if is_traced(config, jnp.zeros(())) or jnp.result_type(float) == jnp.float64:
+        result = _search(stages)
+    else:
+        result = _search_from_float32(game, stages)
     if is_traced(result):
         return result
-    if result.flow.dtype != jnp.float64 and (verified := _verified(game, result)) is not None:
-        misled = result.too_coarse or verified.too_coarse or (result.converged and not verified.converged)
-        result = _search_in_float64(config, verified) if misled else verified
     if result.too_coarse:
         warnings.warn(result.verdict, stacklevel=2)
     return jax.device_put(result)
 
 
-def _search(first: Extragradient) -> Result:
-    result = _run(first)
-    if is_traced(result) or not (result.converged or result.too_coarse):
-        settings = {"tolerance": first.tolerance, "initial_policy": result.policy}
-        more = _run(ExploitabilityDescent(first.game, first.iterations, **settings))
-        later = more.metrics | {"iteration": more.metrics["iteration"] + first.iterations}
+def _stages(config: Extragradient) -> Stages:
+    game = config.game
+    stages: Stages = [config]
+
+    def limited(stage: type[Searcher], **settings: Any) -> Searcher:
+        solver = stage(game, tolerance=config.tolerance, **settings)
+        return solver.replace(iterations=min(solver.iterations, config.iterations))
+
+    if game.is_stationary:
+        size, table = unknowns(game), game.num_populations * game.num_actions * game.num_states
+        if size <= 4000 and size * table <= 2e9:  # An iteration then takes seconds at most.
+            stages[:0] = [limited(InteriorPoint, in_passing=weight) for weight in (1.0, 0.0)]
+        if is_traced(one_number := reads_one_number(game)) or one_number:
+            stages[:0] = [limited(MarketClearing)]
+    return [*stages, ExploitabilityDescent(game, config.iterations, tolerance=config.tolerance)]
+
+
+def _search(stages: Stages) -> Result:
+    """Each stage goes on from the best policy of those before it."""
+    result, done = None, 0
+    for solver in stages:
+        if result is not None:
+            solver = solver.replace(initial_policy=result.policy)
+        elif isinstance(solver, InteriorPoint):  # So that both of its stages are one program.
+            solver = solver.replace(initial_policy=uniform_policy(solver.game))
+        more = _run(solver)
+        later, done = more.metrics | {"iteration": more.metrics["iteration"] + done}, done + solver.iterations
         append = jnp.append if is_traced(more) else np.append
-        result = more.replace(metrics=jax.tree.map(lambda a, b: append(a, b[1:]), result.metrics, later))
-    if is_traced(result):
+        rows = later if result is None else {x: append(result.metrics[x], later[x][1:]) for x in later}
+        result = more.replace(metrics=rows)
+        if not is_traced(result) and (result.converged or result.too_coarse):
+            break
+    assert result is not None
+    if is_traced(result) or not result.converged:
         return result
     found = result.metrics["exploitability"]
-    rows = (found == found[-1]).argmax() + 1 if result.converged else None  # Drop those after the end.
-    return result.replace(metrics={name: column[:rows] for name, column in result.metrics.items()})
+    kept = ((found == found[-1]) & result.metrics["converged"]).argmax() + 1  # Drop the rows after the end.
+    return result.replace(metrics={name: column[:kept] for name, column in result.metrics.items()})
 
 
 def _run(config: Solver) -> Result:
@@ -57,21 +92,38 @@ def _run(config: Solver) -> Result:
     return result if is_traced(result) else jax.device_get(result)
 
 
+def _search_from_float32(game: Game, stages: Stages) -> Result:
+    """Search in float32 as far as that is worth trying, and in float64 if it did not do."""
+    first = list(itertools.takewhile(lambda solver: not isinstance(solver, InteriorPoint), stages))
+    needs_digits = len(first) < len(stages) and works_in_float64(game)
+    if needs_digits and not first:
+        return _search_in_float64(game, stages)
+    result = _search(first if needs_digits else stages)
+    if (verified := _verified(game, result)) is None:
+        return result
+    if needs_digits and not (result.converged and verified.converged):
+        return _search_in_float64(game, stages[len(first) :])
+    misled = result.too_coarse or verified.too_coarse or (result.converged and not verified.converged)
+    return _search_in_float64(game, stages, verified) if misled and not needs_digits else verified
+
+
 def _verified(game: Game, result: Result) -> Result | None:
     """`result` with a last row from float64, or None if the rules are not the same there."""
     if (finer := in_float64(game, result.policy)) is None:
         return None
-    (gap, rounding), metrics = finer, {name: np.array(column) for name, column in result.metrics.items()}
-    metrics["converged"][-1] = gap + rounding <= metrics["goal"][-1]
-    metrics["rounding"][-1] = max(metrics["rounding"][-1], abs(gap - metrics["exploitability"][-1]))
-    metrics["exploitability"][-1] = gap
-    return result.replace(metrics=metrics)
+    metrics = {name: np.array(column) for name, column in result.metrics.items()}
+    metrics["converged"][-1] = finer.settled and finer.gap + finer.rounding <= metrics["goal"][-1]
+    metrics["rounding"][-1] = max(metrics["rounding"][-1], abs(finer.gap - metrics["exploitability"][-1]))
+    metrics["exploitability"][-1] = finer.gap
+    flow = finer.flow.astype(np.float32) if game.is_stationary else result.flow
+    return result.replace(metrics=metrics, flow=flow)
 
 
-def _search_in_float64(config: Extragradient, coarse: Result) -> Result:
-    """The better policy of the two searches, in float32, judged by the goal of this one."""
+def _search_in_float64(game: Game, stages: Stages, coarse: Result | None = None) -> Result:
+    """The better policy of this search and the `coarse` one, in float32, judged by the goal of this one."""
     with jax.enable_x64(True):
-        fine = _search(config.copied())
-    rivals = fine.replace(policy=fine.policy.astype(np.float32)), coarse.replace(metrics=fine.metrics)
-    verified = filter(None, (_verified(config.game, rival) for rival in rivals))
-    return min(verified, key=lambda result: result.metrics["exploitability"][-1])
+        fine = _search([solver.copied() for solver in stages])
+    rivals = [fine.replace(policy=fine.policy.astype(np.float32))]
+    rivals += [coarse.replace(metrics=fine.metrics)] if coarse else []
+    verified = filter(None, (_verified(game, rival) for rival in rivals))
+    return min(verified, key=lambda result: (not result.converged, result.metrics["exploitability"][-1]))

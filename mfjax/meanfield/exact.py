@@ -43,6 +43,13 @@ def forward(game: Game, policy: Array) -> Array:
     return jnp.concatenate([flow, last[None]])
 
 
+def is_settled(game: Game, flow: Array, policy: Array) -> Array:
+    """False if the game is stationary, and one more step would still move its law."""
+    if not game.is_stationary:
+        return jnp.array(True)
+    return ~(stationary.drift(game, policy[0], flow[0]) > stationary.MOST_DRIFT)
+
+
 def public_flow(game: Game, flow: Array) -> Array:
     """[P, T + 1, S], or [P, 1, S] in a stationary game."""
     return (flow[:1] if game.is_stationary else flow).swapaxes(0, 1)
@@ -139,7 +146,7 @@ def exploitability_and_rounding(game: Game, flow: Array, policy: Array) -> tuple
     negative, so rounding cannot make it so.
     """
     if game.is_stationary:
-        return stationary.exploitability_and_rounding(game, flow[0], policy[0])
+        return stationary.regret(game, flow[0], policy[0])[:2]
     q_values, legal = _bellman(game), game.legal_table()
     has_choice = total(legal.astype(float), 0) > 1
 

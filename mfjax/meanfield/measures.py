@@ -1,6 +1,8 @@
 """What a user can ask about a policy."""
 
-from typing import Any
+import functools
+import warnings
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,31 +26,61 @@ def exploitability(game: Game, policy: Policy | ArrayLike) -> Array:
     Except under `jit` or `vmap`, it is worked out again in float64 if rounding may have moved it by 1%.
     """
     table = _table(game, policy, "exploitability")
-    gain, rounding = _exploitability(game, table)
-    if is_traced(gain) or gain.dtype == jnp.float64 or not 100 * float(rounding) > float(gain):
-        return gain
-    finer = in_float64(game, table)
-    return gain if finer is None else jnp.asarray(finer[0], gain.dtype)
+    found = _assess(game, table)
+    if is_traced(found):
+        return found.gap
+    doubtful = found.gap.dtype != jnp.float64 and (100 * float(found.rounding) > float(found.gap))
+    finer = (doubtful and in_float64(game, table)) or found
+    _warn_unless(finer.settled)
+    return jnp.asarray(finer.gap, found.gap.dtype)
 
 
-def in_float64(game: Game, table: Array) -> tuple[float, float] | None:
-    """The exploitability of `table` [P, T, S, A] and its rounding. None if the rules differ in float64."""
+class Assessment(NamedTuple):
+    gap: Array
+    """The exploitability."""
+    rounding: Array
+    flow: Array
+    settled: Array
+    """False if a stationary game's law is not stationary."""
+
+
+def works_in_float64(game: Game) -> bool:
+    """Whether the rules are the same there."""
+    shape = (game.num_populations, game.periods, game.num_states, game.num_actions)
     with jax.enable_x64(True):
-        game, table = game.copied(), jnp.asarray(np.array(table, float))
         try:
-            if draws_at_random(_exploitability.trace(game, table).jaxpr.jaxpr):
-                return None
+            return not _is_random(
+                _assess.trace(game.copied(), jax.ShapeDtypeStruct(shape, float)).jaxpr.jaxpr
+            )
         except TypeError:  # The rules mix in float32 where types must match.
-            return None
-        gain, rounding = _exploitability(game, tabulate(game, table))
-    return float(gain), float(rounding)
+            return False
+
+
+_is_random = functools.lru_cache(maxsize=8)(draws_at_random)
+
+
+def in_float64(game: Game, table: Array) -> Assessment | None:
+    """Of the policy `table` [P, T, S, A], in NumPy. None if the rules differ in float64."""
+    if not works_in_float64(game):
+        return None
+    with jax.enable_x64(True):
+        game = game.copied()
+        return jax.device_get(_assess(game, tabulate(game, np.array(table, float))))
+
+
+def _warn_unless(settled: Array) -> None:
+    if not is_traced(settled) and not settled:
+        cause = "as can happen where the rules jump, so this is for the crowd's average over time"
+        warnings.warn(f"no stationary law was found for this policy, {cause}", stacklevel=3)
 
 
 def flow(game: Environment, policy: Any) -> Array:
-    """[P, T + 1, S]: the distribution over time when everyone follows `policy`."""
+    """[P, T + 1, S]: the distribution over time when everyone follows `policy`. If stationary, [P, 1, S]."""
     if isinstance(game, ControlEnvironment):
         return _propagated(game, as_policy(game, policy))[0]
-    return _flow(game, _table(game, policy, "flow"))
+    laws, settled = _flow(game, _table(game, policy, "flow"))
+    _warn_unless(settled)
+    return laws
 
 
 def value(game: Environment, policy: Any) -> Array:
@@ -76,16 +108,20 @@ def _propagated(game: ControlEnvironment, policy: Policy) -> tuple[Array, Array]
 
 
 @TunedJit
-def _exploitability(game: Game, table: Array) -> tuple[Array, Array]:
+def _assess(game: Game, table: Array) -> Assessment:
     policy = to_internal(game, table)
-    answer = exact.exploitability_and_rounding(game, exact.forward(game, policy), policy)
-    return guard_derivative(answer, game, why_no_derivative)
+    flow = exact.forward(game, policy)
+    gap, rounding = guard_derivative(
+        exact.exploitability_and_rounding(game, flow, policy), game, why_no_derivative
+    )
+    return Assessment(gap, rounding, exact.public_flow(game, flow), exact.is_settled(game, flow, policy))
 
 
 @TunedJit
-def _flow(game: Any, table: Array) -> Array:
-    flow = exact.forward(game, to_internal(game, table))
-    return guard_derivative(exact.public_flow(game, flow), game, why_no_derivative)
+def _flow(game: Any, table: Array) -> tuple[Array, Array]:
+    policy = to_internal(game, table)
+    flow = guard_derivative(exact.forward(game, policy), game, why_no_derivative)
+    return exact.public_flow(game, flow), exact.is_settled(game, flow, policy)
 
 
 @TunedJit

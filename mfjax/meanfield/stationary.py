@@ -11,7 +11,7 @@ from jax.lax import stop_gradient
 
 from mfjax.meanfield.rules import finite_rewards, fixed_kernel, kernels, losses, mean_field, start
 from mfjax.models import Game, MeanField
-from mfjax.numerics import first_best, mask, total
+from mfjax.numerics import first_best, mask, normalise, total
 from mfjax.operators.chains import Chain, Matrix, Steps, as_law, deviation, iterate
 from mfjax.operators.kernels import Dense, Kernel, Sparse
 
@@ -50,26 +50,49 @@ class Frozen(NamedTuple):
 
     def chain(self, policy: Array) -> Chain:
         """The chain of an agent who follows `policy`."""
+        return self.matrix(policy) if self.is_small else Steps(self.kernel, policy)
+
+    def matrix(self, policy: Array) -> Matrix:
         game, kernel = self.game, self.kernel
-        if not self.is_small:
-            return Steps(kernel, policy)
         if not isinstance(kernel, Dense | Sparse):
             kernel = Sparse.of(*game.outcome_table(now(), self.field), game.legal_table())
         return Matrix(kernel.under(policy))
 
     def pure_chain(self, actions: Array) -> Chain:
-        """The chain of an agent who takes `actions` [P, S]. Its steps read no other action's outcomes."""
+        """The chain of an agent who takes `actions` [P, S]."""
         if self.is_small:
             return self.chain(jax.nn.one_hot(actions, self.game.num_actions, axis=-2))
+        return self._short_steps(actions[:, None], jnp.ones_like(actions[:, None], float))
 
-        def outcomes(population: Array, state: Array) -> Any:
-            found = self.game.outcomes(now(), population, state, actions[population, state], self.field)
-            return tuple(jnp.asarray(column)[:, None] for column in found)
+    def _short_steps(self, actions: Array, chances: Array) -> Chain:
+        """From a few `actions` [P, J, S] and their `chances`, so that a step reads no other's outcomes."""
 
-        successors, odds = jax.vmap(jax.vmap(outcomes, (None, 0), -1), (0, None), 1)(
-            *map(jnp.arange, actions.shape)
+        def outcomes(population: Array, state: Array, action: Array) -> Any:
+            return tuple(map(jnp.asarray, self.game.outcomes(now(), population, state, action, self.field)))
+
+        over_actions = jax.vmap(jax.vmap(outcomes, (None, 0, 0), -1), (None, None, 0), -2)
+        populations, states = map(jnp.arange, self.field.mu.shape)
+        successors, odds = jax.vmap(over_actions, (0, None, 0), -3)(populations, states, actions)
+        return Steps(Sparse.of(successors, odds, chances > 0), chances)
+
+    def law(self, policy: Array) -> Array:
+        """The long-run law of an agent who follows `policy` from the initial distribution."""
+
+        def by_all_actions() -> Array:
+            return self.chain(policy).law(start(self.game))
+
+        if self.is_small or self.game.num_actions < 10:
+            return by_all_actions()
+        # Equilibria among many actions mostly mix two at most.
+        actions = jnp.stack(
+            [first_best(jnp.sign(policy), -2), -1 - first_best(jnp.sign(policy[:, ::-1]), -2)], 1
         )
-        return Steps(Sparse.of(successors, odds, jnp.array(True)), jnp.ones_like(actions[:, None], float))
+        actions %= self.game.num_actions
+        chances = normalise(jnp.take_along_axis(policy, actions, 1), 1)
+        few = jnp.all(jnp.sum(policy != 0, -2) <= 2)
+        return jax.lax.cond(
+            few, lambda: self._short_steps(actions, chances).law(start(self.game)), by_all_actions
+        )
 
 
 def step(game: Game, policy: Array, mu: Array) -> Array:
@@ -86,7 +109,7 @@ def drift(game: Game, policy: Array, mu: Array) -> Array:
 def law(game: Game, policy: Array) -> Array:
     """The stationary law that the crowd comes to from its initial distribution."""
     if fixed_kernel(game) is not None:
-        return Frozen.at(game, mean_field(start(game), policy)).chain(policy).law(start(game))
+        return Frozen.at(game, mean_field(start(game), policy)).law(policy)
     return _come_to_rest(game, policy, _run_on(game, policy))
 
 
@@ -125,7 +148,7 @@ def _come_to_rest(game: Game, policy: Array, mu: Array) -> Array:
     def unfinished(carry: tuple[Array, Array, Array]) -> Array:
         return (carry[2] > 8 * eps) & (carry[1] > 0.01)
 
-    return jax.lax.while_loop(unfinished, improve, (mu, jnp.full((), 0.5), drift(game, policy, mu)))[0]
+    return jax.lax.while_loop(unfinished, improve, (mu, jnp.full((), 0.5), jnp.ones(())))[0]
 
 
 @law.defjvp
@@ -168,12 +191,16 @@ class Values(NamedTuple):
         """r + γ P bias."""
         return problem.rewards + problem.kernel.pull(problem.game.discount * self.bias)
 
+    def far(self, problem: Frozen) -> Array:
+        """P gain − gain: what an action adds to every later reward, by leading to another class."""
+        change = problem.kernel.pull(self.gain) - self.gain[:, None]
+        return jnp.where(jnp.abs(change) > self.blur[..., None], change, 0)
+
     def q(self, problem: Frozen) -> Array:
-        """Q, less a constant for each state. An action that changes the gain does so for good."""
-        game, change = problem.game, problem.kernel.pull(self.gain) - self.gain[:, None]
-        far = jnp.where(jnp.abs(change) > self.blur[..., None], change, 0)
-        q = self.near(problem) + game.discount / jnp.maximum(1 - game.discount, 1e-8) * far
-        return jnp.where(game.legal_table(), q, 0)
+        """Q, less a constant for each state."""
+        discount = problem.game.discount
+        q = self.near(problem) + discount / jnp.maximum(1 - discount, 1e-8) * self.far(problem)
+        return jnp.where(problem.game.legal_table(), q, 0)
 
 
 type Rule = Callable[[Values], tuple[Array, Array]]
@@ -271,17 +298,36 @@ def optimal_q(game: Game, mu: Array, policy: Array) -> Array:
     return optimal_values(problem).q(problem)
 
 
-def exploitability_and_rounding(game: Game, mu: Array, policy: Array) -> tuple[Array, Array]:
-    """Σ_x μ(x) (V* − V^π)(x), and how far rounding may have moved it.
+def finite_q(game: Game, mu: Array, policy: Array) -> Array:
+    """Q*, but at γ = 1 an action that lowers the gain lies below the best by just that much."""
+    problem = Frozen.at(game, mean_field(mu, policy))
+    values = optimal_values(problem)
+    far = values.far(problem) * (game.discount == 1)
+    return jnp.where(far < 0, greedy(problem, values)[0][:, None] + far, values.q(problem))
 
-    As μ is stationary, this is E[V*(x) − Q*(x, a)] / (1 − γ), and the gains cancel from it.
-    """
+
+class Regret(NamedTuple):
+    exploitability: Array
+    """Σ_x μ(x) (V* − V^π)(x)."""
+    rounding: Array
+    """How far rounding may have moved that."""
+    in_passing: Array
+    """The mean loss by one choice in a state that the crowd has left for good, which μ does not weigh."""
+
+
+def regret(game: Game, mu: Array, policy: Array) -> Regret:
+    """As μ is stationary, exploitability is E[V*(x) − Q*(x, a)] / (1 − γ), and the gains cancel from that."""
     problem, legal = Frozen.at(game, mean_field(mu, policy)), game.legal_table()
     values = optimal_values(problem)
-    near = values.near(problem)
     best = greedy(problem, values)[0]
-    lost = losses(jnp.where(legal, jnp.maximum(best[:, None] - near, 0), 0), mu, policy)
+
+    def lost(gaps: Array, weights: Array) -> Array:
+        return game.weigh(losses(jnp.where(legal, jnp.maximum(gaps, 0), 0), weights, policy)).sum()
+
     sizes = mu * (total(legal.astype(float), 0) > 1) * (jnp.abs(best) + jnp.abs(values.bias))
-    return lifetime(game) * game.weigh(lost).sum(), lifetime(game) * jnp.finfo(mu.dtype).eps * game.weigh(
-        sizes
-    ).sum()
+    passing = jnp.where(game.discount < 1, best[:, None] - values.q(problem), -values.far(problem))
+    return Regret(
+        lifetime(game) * lost(best[:, None] - values.near(problem), mu),
+        lifetime(game) * jnp.finfo(mu.dtype).eps * game.weigh(sizes).sum(),
+        lost(passing, (mu < 1e-14) / game.num_states),
+    )

@@ -144,18 +144,23 @@ def iterate(
         return tolerance * jnp.linalg.norm(target) + 2 * eps * jnp.linalg.norm(x)
 
     def improve(carry: tuple) -> tuple:
-        x, before, length, idle = carry
-        leap = bicgstab(system, target, x, tol=0, atol=enough(x) / 2, maxiter=length)[0]
-        x = jnp.where(error(leap) < before, leap, x)
-        steps = jnp.where(error(x) > enough(x), length, 0)
+        x, before, length, _ = carry
+        # Asked for more than rounding allows, it would wander among the solutions of a singular system.
+        aim = jnp.maximum(3 * eps**0.5 * before, enough(x) + 6 * eps * jnp.linalg.norm(x))
+        leap = (
+            x + before * bicgstab(system, (target - system(x)) / before, tol=aim / before, maxiter=length)[0]
+        )
+        reached = error(leap)
+        x = jnp.where(reached < before, leap, x)
+        steps = jnp.where((reached < 2 * aim) & (aim < before / 2), 0, length)
         x = jax.lax.fori_loop(0, steps, lambda _, x: x + 0.8 * (target - system(x)), x)
         after = error(x)
-        at_floor = (after > before / 2) & (after < 30 * enough(x))
-        return x, after, 2 * length, idle | at_floor
+        stalled = (after > before / 2) & (after < 30 * enough(x))
+        return x, after, length + steps, stalled | (steps >= longest)
 
     def unfinished(carry: tuple) -> Array:
-        x, now, length, idle = carry
-        return (now > enough(x)) & ~idle & (length <= longest)
+        x, now, _, stalled = carry
+        return (now > enough(x)) & ~stalled
 
     x = first / unit
     return unit * jax.lax.while_loop(unfinished, improve, (x, error(x), jnp.array(200), jnp.array(False)))[0]

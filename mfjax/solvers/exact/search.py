@@ -9,7 +9,7 @@ import optax
 from jax import Array
 
 from mfjax.config import count, real
-from mfjax.meanfield import exact
+from mfjax.meanfield import exact, stationary
 from mfjax.models import Game
 from mfjax.solvers.base import Metrics
 from mfjax.solvers.exact.base import ExactSolver, ExactState
@@ -80,6 +80,8 @@ class Searcher(ExactSolver):
         stakes, eps = search.stakes, jnp.finfo(search.best.rounding.dtype).eps
         size = search.best.rounding / eps
         harmless = self.share * (stakes.elsewhere / 30 + 1e-10 * size)
+        if self.game.is_stationary:  # There the uniform policy may lose nothing by ending in a trap.
+            return jnp.where(stakes.uniform > 1e-3 * harmless, self.share * stakes.uniform, harmless)
         return jnp.maximum(
             self.share * stakes.uniform,
             jnp.minimum(eps * (4 * size + self.game.weigh(stakes.ordinary).mean()), harmless),
@@ -89,7 +91,10 @@ class Searcher(ExactSolver):
         stakes, best = survey(self.problem), self.score(start)
         gap = stakes.gaps if self.initial_policy is None else gaps(self.problem, start.flow, start.policy)
         iterate = self.first_iterate(start.policy, stakes.is_penalty(gap))
-        return Search(best, stakes._replace(gaps=None), best.gap, jnp.zeros((), int), iterate)
+        waited = jnp.array(
+            0 if self.initial_policy is None else _PATIENCE - 1
+        )  # It may be good enough already.
+        return Search(best, stakes._replace(gaps=None), best.gap, waited, iterate)
 
     def update(self, state: ExactState[Search], iteration: Array) -> ExactState:
         def search(state: ExactState) -> ExactState:
@@ -106,7 +111,10 @@ class Searcher(ExactSolver):
             )
             return ExactState(policy, flow, Search(best, stakes, milestone, waited, iterate))
 
-        return jax.lax.cond(self.is_unfinished(state.memory), search, lambda state: state, state)
+        # Unlike `cond`, a loop of at most one turn is also skipped under `vmap`, once every run has finished.
+        return jax.lax.fori_loop(
+            0, self.is_unfinished(state.memory).astype(int), lambda _, x: search(x), state
+        )
 
     def is_unfinished(self, search: Search) -> Array:
         (gap, rounding, _), goal = search.best, self.goal(search)
@@ -116,4 +124,22 @@ class Searcher(ExactSolver):
 
     def evaluate(self, state: ExactState) -> Metrics:
         (gap, rounding, metrics), goal = state.memory.best, self.goal(state.memory)
-        return metrics | {"rounding": rounding, "goal": goal, "converged": goal - rounding - gap >= 0}
+        converged = (goal - rounding - gap >= 0) & exact.is_settled(self.game, state.flow, state.policy)
+        return metrics | {"rounding": rounding, "goal": goal, "converged": converged}
+
+
+class StationarySearcher(Searcher):
+    """A search that also asks for a best response in the states that the crowd only passes through."""
+
+    def validate(self) -> None:
+        super().validate()
+        self.require(self.game.is_stationary, "the game must be stationary, with horizon=None")
+
+    @property
+    def weight_in_passing(self) -> Array | float:
+        return 1.0
+
+    def score(self, state: ExactState) -> Score:
+        gap, rounding, in_passing = stationary.regret(self.game, state.flow[0], state.policy[0])
+        counted = jnp.where(self.weight_in_passing > 0, self.weight_in_passing * in_passing, 0)
+        return Score(gap + counted, rounding, {"exploitability": gap})

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mfjax.meanfield import exact, rules
+from mfjax.meanfield import exact, rules, stationary
 from mfjax.models import Game
-from mfjax.numerics import largest, mask, total
+from mfjax.numerics import first_best, largest, mask, total
 
 _OCTAVES = 250  # About as many as float32 has.
 _BREAK = 3  # Empty octaves.
@@ -46,7 +46,7 @@ def gaps(game: Game, flow: Array, policy: Array) -> Array:
         return best - top(best, mu)
 
     if game.is_stationary:  # There, values are already relative to that one.
-        q = mask(exact.optimal_q(game, flow, policy), legal)
+        q = mask(stationary.finite_q(game, flow[0], policy[0])[None], legal)
     else:
         q = mask(exact.backward(game, flow, policy, value_of, flow[:-1]), legal)
     best = largest(q, -2)
@@ -62,9 +62,9 @@ def survey(game: Game) -> Stakes:
     def respond(policy: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
         flow = exact.forward(game, policy)
         gap = gaps(game, flow, policy)
-        first_best = jax.nn.one_hot(mask(-gap, legal).argmax(-2), game.num_actions, axis=-2)
+        response = jax.nn.one_hot(first_best(mask(-gap, legal), -2), game.num_actions, axis=-2)
         weight = exact.time_weights(game)[:, None, None, None] * flow[:-1, :, None] * policy
-        return first_best, (gap, weight)
+        return response, (gap, weight)
 
     _, (gap, weight) = jax.lax.scan(respond, rules.uniform_policy(game), length=2)
     ordinary = _below_the_break(gap, reached=(gap > 0) & (gap < rules.INFINITE_LOSS) & (weight[0] > 0))
