@@ -141,7 +141,8 @@ def _come_to_rest(game: Game, policy: Array, mu: Array) -> Array:
         mu, share, _ = carry
         mu = jax.lax.fori_loop(0, 32, lambda _, mu: as_law(mu + share * (advance(mu) - mu)), mu)
         later, slope = jax.linearize(advance, mu)
-        leap = as_law(mu + iterate(lambda x: x - slope(x), later - mu, jnp.zeros_like(mu), 1e-2, longest=200))
+        change = later - mu - mu * (later - mu).sum(-1, keepdims=True)  # No leap undoes a leak by rounding.
+        leap = as_law(mu + iterate(lambda x: x - slope(x), change, jnp.zeros_like(mu), 1e-2, longest=200))
         here, there = drift(game, policy, mu), drift(game, policy, leap)
         return jnp.where(there < here, leap, mu), 0.7 * share, jnp.fmin(here, there)
 
