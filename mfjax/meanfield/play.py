@@ -1,6 +1,7 @@
 """The game among N agents."""
 
 from functools import partial
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import jax
@@ -20,27 +21,35 @@ class Play(NamedTuple):
     actions: Array
     """[P, T, N], or [P, T, N, A] where actions are bounded numbers."""
     rewards: Array
-    """[P, T, N]. The last includes the terminal reward."""
+    """[P, T, N]. The last includes the terminal reward, which a stationary game does not pay."""
     flow: Any
     """[P, T + 1, S]: the empirical distribution. Of a simulator, its statistics [T + 1, ...]."""
 
 
-def play(game: Environment, policy: Any, key: Array, *, agents: int) -> Play:
-    """`agents` of each population follow `policy`, and the rules see them in place of the mean field."""
+def play(game: Environment, policy: Any, key: Array, *, agents: int, steps: int | None = None) -> Play:
+    """`agents` of each population follow `policy`, and the rules see them in place of the mean field.
+
+    A stationary game needs `steps`, which is then T. Its agents too start from the initial distribution.
+    """
     if agents < 1:
         raise ValueError(f"agents must be an integer >= 1, got {agents}")
-    return _play(game, as_policy(game, policy), key, agents)
+    if game.is_stationary:
+        counted = isinstance(steps, Integral) and int(steps) >= 1
+        game.require(counted, "with horizon=None, play needs steps, an integer >= 1; got {!r}", steps)
+    else:
+        game.require(steps is None, f"steps is for horizon=None; this game ends after {game.horizon}")
+    return _play(game, as_policy(game, policy), key, agents, steps)
 
 
-@partial(TunedJit, static_argnums=(3,))
-def _play(game: Any, policy: Policy, key: Array, agents: int) -> Play:
+@partial(TunedJit, static_argnums=(3, 4))
+def _play(game: Any, policy: Policy, key: Array, agents: int, steps: int | None) -> Play:
     if isinstance(game, ControlEnvironment):
         game, times = game.on_device(), jnp.arange(game.horizon + 1)[:, None]
         rollout, (cells, carried) = run_fleet(game, bounded(game, policy), key, agents)
         paid = game.cell_rewards(rollout.flow, rollout.actions)[times, cells]
         fleet = cells[:-1], rollout.actions[times[:-1], carried], paid[:-1].at[-1].add(paid[-1]), rollout.flow
         return Play(*(array[None] for array in fleet))
-    episodes = roll_out(game, follow(game, policy), key, agents)
+    episodes = roll_out(game, follow(game, policy), key, agents, steps=steps)
     states, actions, rewards = jax.tree.map(lambda array: array.swapaxes(0, 1), episodes[:3])
     faulty = jnp.isnan(rewards).any()
 

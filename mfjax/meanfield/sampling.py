@@ -12,7 +12,7 @@ from jax import Array
 from mfjax.indexing import probe, strictly
 from mfjax.meanfield import rules
 from mfjax.meanfield.policies import Policy, over_legal_or_nan
-from mfjax.meanfield.unroll import unroll
+from mfjax.meanfield.unroll import times, unroll
 from mfjax.models import Game, MeanField, Simulator
 from mfjax.models.game import draw
 from mfjax.models.tabular import TabularGame
@@ -24,14 +24,14 @@ Behaviour = Callable[[Array, Array, Any], tuple[Array, Any]]
 
 
 class Episodes(NamedTuple):
-    """N agents of each population, from start to end."""
+    """N agents of each population, from start to end, or for T steps of a stationary game."""
 
     states: Any
     """[T, P, N, ...]."""
     actions: Array
     """[T, P, N]."""
     rewards: Array
-    """[T, P, N]. The last includes the discounted terminal reward."""
+    """[T, P, N]. The last includes the discounted terminal reward, if there is one."""
     notes: Any
     """[T, P, N, ...]: what the behaviour recorded."""
     fields: Any
@@ -69,11 +69,14 @@ class Agents(NamedTuple):
     fields: Any
     pay: Callable[..., Array]
     """(rule, *situation) ↦ what an agent is paid."""
+    steps: int
+    law: Array | None
+    """[P, S]: where they start, if not where the game does."""
 
     @property
     def _draws_ahead(self) -> bool:
         """The numbers are the same either way. One large draw is faster than many, but takes memory."""
-        return self.game.periods * self.game.num_populations * self.size <= 2**16
+        return self.steps * self.game.num_populations * self.size <= 2**16
 
     def _randomness(self, key: Array) -> tuple[Array, Array]:
         action_keys, move_keys = jax.random.split(key, (2, self.game.num_populations, self.size))
@@ -93,9 +96,14 @@ class Agents(NamedTuple):
     def start(self, key: Array) -> tuple[Any, Any]:
         game, (reset_key, step_key) = self.game, jax.random.split(key)
         starts = jax.random.split(reset_key, (game.num_populations, self.size))
-        keys = jax.random.split(step_key, game.periods)
+        keys = jax.random.split(step_key, self.steps)
         given = jax.vmap(self._randomness)(keys) if self._draws_ahead else keys
-        return over_crowd(lambda p, key: game.reset(key, p), starts), given
+        return over_crowd(self._reset, starts), given
+
+    def _reset(self, population: Array, key: Array) -> Any:
+        if self.law is None:
+            return self.game.reset(key, population)
+        return draw(jax.random.uniform(key), self.law[population])
 
     def advance(self, states: Any, t: Array, decide: Callable, given: Any) -> tuple[Any, Episodes]:
         game, (uniform, keys) = self.game, given if self._draws_ahead else self._randomness(given)
@@ -118,18 +126,35 @@ def roll_out(
     agents: int,
     fields: Any = None,
     pay: Callable = operator.call,
+    steps: int | None = None,
+    law: Array | None = None,
 ) -> Episodes:
-    """Whole episodes of `Agents`."""
-    crowd = Agents(game, agents, fields, pay)
+    """Whole episodes of `Agents`. Those of a stationary game are cut after `steps`."""
+    crowd = Agents(game, agents, fields, pay, len(times(game, steps)), law)
     unsound_start = 0 * rules.start(game).sum() if isinstance(game, Game) else 0
-    last, episodes = unroll(game, crowd, behaviour, key)
+    last, episodes = unroll(game, crowd, behaviour, key, steps)
     final = crowd.field_at(game.periods, last, episodes.actions[-1])
-    terminal_reward = crowd.paying(game.terminal_reward, _limits(game)[1:3])
-    terminal = over_crowd(lambda p, x: terminal_reward(p, x, final), last)
+    rewards = episodes.rewards
+    if not game.is_stationary:
+        terminal_reward = crowd.paying(game.terminal_reward, _limits(game)[1:3])
+        rewards = rewards.at[-1].add(
+            game.discount * over_crowd(lambda p, x: terminal_reward(p, x, final), last)
+        )
     return episodes._replace(
-        rewards=episodes.rewards.at[-1].add(game.discount * terminal) + unsound_start,
+        rewards=rewards + unsound_start,
         fields=jax.tree.map(lambda before, end: jnp.concatenate([before, end[None]]), episodes.fields, final),
     )
+
+
+def crowd_fields(game: Simulator, behaviour: Behaviour, key: Array, agents: int, steps: int) -> Any:
+    """[T + 1, ...]: what the rules see of a cloud of `agents`.
+
+    A stationary game's cloud takes `steps` steps. Its law is the mean over their second half, held twice.
+    """
+    fields = roll_out(game, behaviour, key, agents, steps=steps).fields
+    if not game.is_stationary:
+        return fields
+    return jax.tree.map(lambda field: jnp.stack([field[steps // 2 : steps].mean(0)] * 2), fields)
 
 
 def moves_repeat(game: Simulator, episodes: Episodes, key: Array, agents: int = 32) -> Array:
@@ -140,7 +165,8 @@ def moves_repeat(game: Simulator, episodes: Episodes, key: Array, agents: int = 
         field = jax.tree.map(lambda f: f[t], episodes.fields)
         return over_crowd(lambda p, key, x, a: game.step(key, t, p, x, a, field), *moves)
 
-    again = jax.vmap(move)(jnp.arange(game.periods), jax.random.split(key, actions.shape), states, actions)
+    keys = jax.random.split(key, actions.shape)
+    again = jax.vmap(move)(times(game, len(actions)), keys, states, actions)
     same = jax.tree.map(lambda new, old: jnp.isclose(new[:-1], old[1:]).all(), again, states)
     return jnp.array(jax.tree.leaves(same)).all()
 

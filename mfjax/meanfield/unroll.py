@@ -21,7 +21,14 @@ class Crowd(Protocol):
         """The crowd at t + 1 and a record of the step. `decide(*view)` is the policy at time t."""
 
 
-def unroll(game: Environment, crowd: Crowd, policy: Callable | Array, key: Any = None) -> tuple[Any, Any]:
+def times(game: Environment, steps: int | None = None) -> Array:
+    """The time that the rules are given at each step. In a stationary game it stays 0 for `steps` steps."""
+    return jnp.zeros(steps or 1, int) if game.is_stationary else jnp.arange(game.periods)
+
+
+def unroll(
+    game: Environment, crowd: Crowd, policy: Callable | Array, key: Any = None, steps: int | None = None
+) -> tuple[Any, Any]:
     """The last crowd and the records [T, ...]. `policy` is a function of (t, *view), or a table [T, ...]."""
 
     def step(state: Any, now: tuple[Array, Array | None, Any]) -> tuple[Any, Any]:
@@ -32,4 +39,4 @@ def unroll(game: Environment, crowd: Crowd, policy: Callable | Array, key: Any =
     first, given = crowd.start(key)
     # A gradient works each step out again, which is faster than storing its tables for every time.
     step = jax.checkpoint(step, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
-    return jax.lax.scan(step, first, (jnp.arange(game.periods), None if callable(policy) else policy, given))
+    return jax.lax.scan(step, first, (times(game, steps), None if callable(policy) else policy, given))

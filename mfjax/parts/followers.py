@@ -8,7 +8,7 @@ from jax import Array
 
 from mfjax.meanfield import exact, rules
 from mfjax.meanfield.policies import over_situations, to_internal
-from mfjax.meanfield.sampling import roll_out
+from mfjax.meanfield.sampling import crowd_fields
 from mfjax.models import Game, MeanField, Simulator
 from mfjax.parts.networks import NetworkPolicy
 
@@ -18,7 +18,7 @@ class Followers(NamedTuple):
 
     policy: NetworkPolicy
     fields: Any
-    """[T + 1, ...]: what the rules see at each time."""
+    """[T + 1, ...]: what the rules see at each time. A stationary game holds its law twice."""
     cache: Array | None
     """[P, T, S, A]: the network's outputs, where computing them all once is cheaper."""
 
@@ -71,12 +71,14 @@ def exact_crowd(game: Game, policy: NetworkPolicy) -> Followers:
     )
 
 
-def sampled_crowd(game: Simulator, policy: NetworkPolicy, key: Array, particles: int) -> Followers:
-    """With a cloud of particles for each population."""
+def sampled_crowd(
+    game: Simulator, policy: NetworkPolicy, key: Array, particles: int, steps: int
+) -> Followers:
+    """With a cloud of particles for each population, which in a stationary game has `steps` to settle."""
     crowd = Followers(policy, None, None)
     if isinstance(game, Game) and game.num_states < particles:
         crowd = crowd._replace(cache=over_situations(game, partial(policy.scores, game)))
-    cloud = roll_out(
-        game, lambda *situation: (jnp.exp(crowd.log_policy(game, *situation)), None), key, particles
+    fields = crowd_fields(
+        game, lambda *situation: (jnp.exp(crowd.log_policy(game, *situation)), None), key, particles, steps
     )
-    return crowd._replace(fields=cloud.fields)
+    return crowd._replace(fields=fields)

@@ -14,13 +14,14 @@ import optax
 from jax import Array
 
 from mfjax.config import Config, count, flag, real, static
+from mfjax.meanfield import rules
 from mfjax.meanfield.sampling import Episodes, moves_repeat, roll_out
 from mfjax.memory import require_memory
-from mfjax.models import MeanField, Simulator
+from mfjax.models import Game, MeanField, Simulator
 from mfjax.numerics import log_boltzmann, mask, normalise, sum_backwards
 from mfjax.parts.floor import floored
 from mfjax.parts.networks import MLP, ActionScores, fit, muon, trainable
-from mfjax.parts.retrace import Visit, importance, pick, retrace
+from mfjax.parts.retrace import Visit, endless_retrace, importance, pick, retrace
 from mfjax.parts.targets import BELLMAN, Munchausen
 
 type Finished = optax.GradientTransformation | optax.MultiSteps
@@ -78,9 +79,17 @@ class DeepSettings(Config):
     """Maps one feature vector to another; the solver adds a linear head."""
     optimizer: Optimizer = static(default=muon)
     """A function of the rate, such as `optax.adam`, or a finished optimiser, which keeps its own rate."""
+    episode_steps: int = count(default=32, low=2, kw_only=True)
+    """In a stationary game, the length of a sampled episode."""
+    coverage: float = real(default=0.25, low=0, high=1, kw_only=True)
+    """In a stationary game, the share of episodes that start at any reached state, however small its mass."""
+    settling_steps: int = count(default=128, low=2, kw_only=True)
+    """In a stationary game, the steps that particles take. Their law is the mean over the second half."""
 
     def validate(self) -> None:
         super().validate()
+        if not isinstance(self.game, Game):
+            self.game.require_horizon(f"Where states cannot be listed, {type(self).__name__}")
         self.require(isinstance(self.network, nn.Module), "network must be a flax.linen module")
         usable = callable(self.optimizer) or isinstance(self.optimizer, Finished.__value__)
         self.require(usable, "optimizer must be an optax optimiser, or a function from the rate to one")
@@ -91,9 +100,13 @@ class DeepSettings(Config):
     def q_network(self) -> ActionScores:
         return ActionScores(self.network, self.dueling)
 
+    @property
+    def episode_length(self) -> int:
+        return self.game.horizon or self.episode_steps
+
     def episodes_for(self, transitions: int) -> int:
         """Episodes of each population. Centring rewards needs several."""
-        return max(8, math.ceil(transitions / (self.game.periods * self.game.num_populations)))
+        return max(8, math.ceil(transitions / (self.episode_length * self.game.num_populations)))
 
     def build_optimizer(
         self, learning_rate: float, anneal: float, steps: int
@@ -152,7 +165,19 @@ class QLearning(NamedTuple):
             return odds, Visit(q, greedy if optimal else crowd, odds)
 
         pay = partial(floored, settings.density_floor) if isinstance(fields, MeanField) else operator.call
-        return roll_out(settings.game, behaviour, key, settings.episodes_for(settings.samples), fields, pay)
+        agents, law = settings.episodes_for(settings.samples), self.starts(fields)
+        return roll_out(settings.game, behaviour, key, agents, fields, pay, settings.episode_steps + 1, law)
+
+    def starts(self, fields: Any) -> Array | None:
+        """[P, S]: where a stationary game's episodes start. A best response may go where the crowd is thin.
+
+        States that nobody reaches are left out: at γ = 1 the value of a walled-in one would grow for ever.
+        """
+        game, coverage = self.settings.game, self.settings.coverage
+        if not game.is_stationary:
+            return None
+        reached = jnp.sign(fields.mu[0] + rules.start(game))
+        return (1 - coverage) * fields.mu[0] + coverage * normalise(reached, -1)
 
     def decay(self, episodes: Episodes, key: Array) -> Array | float:
         """λ. A long trace carries a reward far, but adds up the luck of every move on the way."""
@@ -165,7 +190,8 @@ class QLearning(NamedTuple):
         settings, game, rewards = self.settings, self.settings.game, episodes.rewards
         weights = importance(episodes) if settings.weigh_by_policy else jnp.ones_like(rewards)
         if settings.normalise:  # A shift that depends on time alone changes no policy.
-            rewards -= jnp.average(rewards, -1, weights + 1e-20, keepdims=True)
+            alike = (0, 2) if game.is_stationary else -1
+            rewards -= jnp.average(rewards, alike, weights + 1e-20, keepdims=True)
             returns = sum_backwards(weights * rewards, jnp.full_like(rewards, game.discount))
             spread = jnp.sqrt(jnp.mean(returns**2))
             # A penalty that the policy has learnt to avoid is forgotten sooner than an ordinary peak.
@@ -174,7 +200,12 @@ class QLearning(NamedTuple):
         unit = settings.unit(learner)
         # Near a pure policy the unit tends to 0, and an exploring action's reward would overflow.
         rewards = jnp.clip(rewards / unit, -1e12, 1e12) if settings.normalise else rewards
-        targets = retrace(self.equation(unit), episodes._replace(rewards=rewards), game.discount, decay)
+        problem = self.equation(unit), episodes._replace(rewards=rewards), game.discount, decay
+        if game.is_stationary:
+            targets = endless_retrace(*problem, relative=settings.normalise | jnp.equal(game.discount, 1))
+            episodes, weights = jax.tree.map(lambda steps: steps[:-1], (episodes, weights))
+        else:
+            targets = retrace(*problem)
         # A dropped action must be able to come back, so only an error of several units is weighed down.
         errors = jnp.abs(targets - pick(episodes.notes.q, episodes.actions))
         weights = jnp.maximum(weights, 0.3 / jnp.maximum(errors, 1))
@@ -184,7 +215,7 @@ class QLearning(NamedTuple):
             q = pick(settings.q_network.of_batch(params, game, situations), actions, 0)
             return weights * (q - targets) ** 2
 
-        examples = flatten(episodes, (episodes.actions, targets, weights))
+        examples = flatten(game, episodes, (episodes.actions, targets, weights))
         batches = jax.tree.map(lambda column: column[self._batch_indices(targets.size)], examples)
         params, opt_state = fit(loss, self.optimizer, learner.params, learner.opt_state, batches)
         return learner._replace(params=params, opt_state=opt_state)
@@ -196,9 +227,10 @@ class QLearning(NamedTuple):
         return np.concatenate(epochs)[:needed].reshape(self.settings.updates, self.settings.batch_size)
 
 
-def flatten(episodes: Episodes, labels: Any) -> tuple[tuple[Array, Array, Any], Any]:
+def flatten(game: Simulator, episodes: Episodes, labels: Any) -> tuple[tuple[Array, Array, Any], Any]:
     """Each visit's (t, population, state) and its entry of `labels` [T, P, N, ...], along one axis."""
-    t, population, _ = jnp.indices(episodes.actions.shape)
+    step, population, _ = jnp.indices(episodes.actions.shape)
+    t = 0 * step if game.is_stationary else step
     return jax.tree.map(
         lambda array: jax.lax.collapse(array, 0, 3), ((t, population, episodes.states), labels)
     )

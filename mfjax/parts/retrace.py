@@ -40,6 +40,23 @@ def retrace(equation: Munchausen, episodes: Episodes, discount: Array | float, d
     return sum_backwards(one_step - following(trace * q), following(trace))
 
 
+def endless_retrace(
+    equation: Munchausen, episodes: Episodes, discount: Array | float, decay: Array | float, relative: Array
+) -> Array:
+    """[T − 1, P, N]: the same targets for episodes that were cut off. The last step only lends its value.
+
+    Q has a constant part of the size 1 / (1 − γ), which is slow to learn and on which no choice depends. If
+    `relative`, every reward loses the mean error of a step, and every target the mean value, as in relative
+    value iteration. What remains is Q less a constant, which is finite even at γ = 1.
+    """
+    q, log_policy = (pick(column, episodes.actions)[:-1] for column in episodes.notes[:2])
+    value, weights = equation.value(episodes.notes.q, episodes.notes.log_policy, -1), importance(episodes)
+    errors = episodes.rewards[:-1] + equation.bonus(log_policy) + discount * value[1:] - q
+    gain = relative * jnp.average(errors, (0, 2), weights[:-1] + 1e-20, keepdims=True)
+    level = relative * value.mean((0, 2), keepdims=True)
+    return q - level + sum_backwards(errors - gain, discount * decay * weights[1:])
+
+
 def importance(episodes: Episodes) -> Array:
     """[T, P, N]: min(1, π/behaviour) of each action taken. It is near 0 for one that only explores."""
     log_policy, behaviour = (pick(column, episodes.actions) for column in episodes.notes[1:])

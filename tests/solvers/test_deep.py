@@ -195,7 +195,7 @@ def test_average_network_approaches_the_occupancy_weighted_mean_of_best_response
     @jax.jit
     def imitate(responses):
         def absorb(carry, step):
-            examples = config.demonstrate(TablePolicy(step[0]).probabilities, state.crowd, step[1])
+            examples = config.demonstrate(TablePolicy(step[0]), state.crowd, step[1])
             return config.absorb(*carry, examples, step[1]), None
 
         state = config.init(KEY)

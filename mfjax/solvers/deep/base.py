@@ -95,7 +95,7 @@ class DeepSolver(DeepSettings, GameSolver[Any]):
         """The crowd in which everyone follows `policy`."""
         if isinstance(self.game, Game) and self.particles is None:
             return exact_crowd(self.game, policy)
-        return sampled_crowd(self.game, policy, key, self.particles or 2000)
+        return sampled_crowd(self.game, policy, key, self.particles or 2000, self.settling_steps)
 
     def init(self, key: Array) -> Any:
         key, network_key, crowd_key = jax.random.split(key, 3)
@@ -119,7 +119,8 @@ class DeepSolver(DeepSettings, GameSolver[Any]):
         return {self.objective: exact.exploitability(game, flow, policy)}
 
     def result(self, state: DeepState, metrics: Metrics) -> Result:
-        return Result(metrics, state.crowd.policy, public_flow(state.crowd.fields))
+        flow = public_flow(state.crowd.fields)
+        return Result(metrics, state.crowd.policy, flow[:, :1] if self.game.is_stationary else flow)
 
 
 class GreedySolver(DeepSolver):

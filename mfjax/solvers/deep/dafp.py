@@ -1,6 +1,5 @@
 """Deep average-network fictitious play."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -78,7 +77,7 @@ class DAFP(GreedySolver):
     def offered(self) -> int:
         """How many transitions the reservoir sees in the whole run."""
         episodes = self.iterations * self.episodes_for(self.response_samples)
-        return episodes * self.game.periods * self.game.num_populations
+        return episodes * self.episode_length * self.game.num_populations
 
     @property
     def average_optimizer(self) -> optax.GradientTransformation:
@@ -86,13 +85,22 @@ class DAFP(GreedySolver):
             self.average_learning_rate, self.average_anneal, self.iterations * self.average_updates
         )
 
-    def demonstrate(self, response: Callable[..., Array], crowd: Followers, key: Array) -> Any:
-        """Situations and actions of agents who follow `response(game, t, population, state)` in the crowd."""
-        agents = self.episodes_for(self.response_samples)
-        episodes = roll_out(
-            self.game, lambda *at: (response(self.game, *at), None), key, agents, crowd.fields
-        )
-        return flatten(episodes, episodes.actions)
+    def demonstrate(self, response: NetworkPolicy, crowd: Followers, key: Array) -> Any:
+        """Situations and actions of agents who follow `response` in the crowd.
+
+        In a stationary game they start in the response's own law. The share `coverage` start in the crowd's
+        and show the way there, or else responses that each stay in one place would average to "never move".
+        """
+        game, agents, law = self.game, self.episodes_for(self.response_samples), None
+        if game.is_stationary:
+            settled = self.gather(response, jax.random.fold_in(key, 2)).fields
+            law = blend(settled, crowd.fields, self.coverage).mu[0]
+
+        def behaviour(*situation: Any) -> tuple[Array, None]:
+            return response.probabilities(game, *situation), None
+
+        episodes = roll_out(game, behaviour, key, agents, crowd.fields, steps=self.episode_steps, law=law)
+        return flatten(game, episodes, episodes.actions)
 
     def absorb(
         self, policy: NetworkPolicy, average: Average, examples: Any, key: Array
@@ -121,7 +129,7 @@ class DAFP(GreedySolver):
         variables = network.first_variables(average_key, self.game)
         policy = NetworkPolicy(network, variables, jnp.ones(()), self.game.periods)
         crowd = self.gather(policy, crowd_key)
-        batch = jax.eval_shape(lambda: self.demonstrate(policy.probabilities, crowd, key))
+        batch = jax.eval_shape(lambda: self.demonstrate(policy, crowd, key))
         reservoir = Reservoir.empty(batch, max(1, min(self.capacity, self.offered)))
         average = Average(reservoir, self.average_optimizer.init(trainable(policy.params)))
         return DAFPState(key, self.q_learning.first_learner(q_key), crowd, average)
@@ -131,7 +139,7 @@ class DAFP(GreedySolver):
         responders = self.gather(self.q_policy(state.learner), response_key)
         anticipated = blend(state.crowd.fields, responders.fields, self.anticipation)
         learner = self.learn(state, anticipated, responders, learn_key)
-        examples = self.demonstrate(self.q_policy(learner).probabilities, state.crowd, play_key)
+        examples = self.demonstrate(self.q_policy(learner), state.crowd, play_key)
         policy, average = self.absorb(state.crowd.policy, state.average, examples, fit_key)
         # Sampled actions cannot be NaN, so a failed response must be passed on by hand.
         failed = jnp.isnan(optax.tree.sum(trainable(learner.params)))

@@ -11,7 +11,8 @@ from jax.typing import ArrayLike
 from mfjax.compiling import TunedJit
 from mfjax.config import count
 from mfjax.meanfield.policies import Policy, as_policy
-from mfjax.meanfield.sampling import follow, roll_out
+from mfjax.meanfield.sampling import crowd_fields, follow, roll_out
+from mfjax.meanfield.stationary import lifetime
 from mfjax.models import Simulator
 from mfjax.parts.networks import NetworkPolicy
 from mfjax.parts.q_learning import DeepSettings, QLearning
@@ -31,11 +32,23 @@ class BestResponse(DeepSettings):
     particles: int = count(default=100_000, low=2)
     """The size of the two clouds, and the number of scoring episodes."""
 
+    def step_weights(self) -> Array:
+        """What each step of a scoring episode counts for.
+
+        In a stationary game, the mean of the second half stands for all steps from there on.
+        """
+        discount, steps = self.game.discount, self.settling_steps
+        if not self.game.is_stationary:
+            return discount ** jnp.arange(self.game.periods)
+        half, t = steps // 2, jnp.arange(steps)
+        shares = jnp.where(t < half, (1 - discount) * discount**t, discount**half / (steps - half))
+        return lifetime(self.game) * shares
+
     def gain_over(self, policy: Policy, key: Array) -> Estimate:
         game, (crowd_key, network_key, learn_key, score_key) = self.game, jax.random.split(key, 4)
 
         def cloud(key: Array) -> Any:
-            return roll_out(game, follow(game, policy), key, self.particles).fields
+            return crowd_fields(game, follow(game, policy), key, self.particles, self.settling_steps)
 
         # Scored in the cloud that it learnt in, the response would profit from that cloud's noise.
         clouds = jax.lax.map(cloud, jax.random.split(crowd_key))
@@ -47,10 +60,10 @@ class BestResponse(DeepSettings):
 
         def returns(policy: Policy) -> Array:
             """[N], summed over populations. One key for both policies cancels most of the noise."""
-            rewards = roll_out(game, follow(game, policy), score_key, self.particles, scoring_fields).rewards
-            return jnp.sum(
-                game.discount ** jnp.arange(game.periods)[:, None] * game.weigh(rewards, 1).sum(1), 0
-            )
+            law = scoring_fields.mu[0] if game.is_stationary else None
+            agents = game, follow(game, policy), score_key, self.particles, scoring_fields
+            rewards = roll_out(*agents, steps=self.settling_steps, law=law).rewards
+            return jnp.sum(self.step_weights()[:, None] * game.weigh(rewards, 1).sum(1), 0)
 
         dqn = QLearning(self, optimizer, learns_optimal=True)
         learner = dqn.run_rounds(dqn.first_learner(network_key), log_policy, fields, learn_key)
