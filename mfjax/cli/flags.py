@@ -20,6 +20,8 @@ from mfjax.config import Config, require_known
 
 OPTIMIZERS = ("adam", "adamw", "rmsprop", "sgd")
 _PLAIN = (int, float, bool, str, tuple[int, ...], tuple[float, ...])
+_ENDLESS = object()
+"""Stands for `horizon=None`, as None itself marks a flag that is not given."""
 
 
 def flags_of(cls: type, several: bool) -> type:
@@ -49,7 +51,8 @@ def given(flags: Any, prefix: str = "") -> dict[str, list]:
         if hasattr(value, "is_group"):
             found |= given(value, f"{prefix}{name}.")
         elif value is not None:
-            found[prefix + name] = value if isinstance(value, list) else [value]
+            values = value if isinstance(value, list) else [value]
+            found[prefix + name] = [None if each is _ENDLESS else each for each in values]
     if empty := [name for name, values in found.items() if not values]:
         raise ValueError(f"--{empty[0].replace('_', '-')} needs at least one value")
     return found
@@ -62,6 +65,8 @@ def _flag_type(field: dataclasses.Field, hint: Any) -> Any:
         return float
     if kind == "array":
         return _word("JSON|FILE.npy", _read_array)
+    if field.name == "horizon":
+        return _word("INT|None", lambda text: _ENDLESS if text.lower() == "none" else int(text))
     if field.name == "optimizer":
         return _one_of("optimizer", {name: getattr(optax, name) for name in OPTIMIZERS})
     if isinstance(field.default, Config) and inspect.isabstract(hint):

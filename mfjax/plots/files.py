@@ -23,7 +23,7 @@ def save_all(
     paths = [folder / f"{name}.png" for name in figures]
     for path, figure in zip(paths, figures.values(), strict=True):
         figure.savefig(path)
-    if view.has_states:
+    if view.has_states and not view.is_stationary:
         paths.append(folder / "population.gif")
         animation(runs, None, setting, seed).save(paths[-1], writer="pillow", dpi=80)
     return paths

@@ -9,14 +9,14 @@ from matplotlib.animation import FuncAnimation
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
+from mfjax.plots.laws import law
 from mfjax.plots.maps import MASS, SHARE, as_image, colour_scale, heat_maps
-from mfjax.plots.style import panels, verbatim, whole_ticks
-from mfjax.plots.view import View, view_of
+from mfjax.plots.style import MOST_LINES, panels, verbatim, whole_ticks
+from mfjax.plots.view import View, evenly_spaced, view_of
 from mfjax.runs import Runs
 from mfjax.solvers.base import Result
 
 _SNAPSHOTS = 5
-_MOST_LINES = 8
 _MOST_FRAMES = 60
 
 
@@ -25,16 +25,22 @@ def population(
 ) -> Figure:
     """Lines for a few states, a heat map for a line of them, and snapshots of a grid with its walls in grey.
 
-    Each population has a row. Of `Runs`, it shows the first seed of the best setting unless told otherwise. A
-    `Result` needs its `game`.
+    A stationary law is bars, a line or one map. Named coordinates are drawn against their values. Each of a
+    few populations has its own panels; many share an axis, or else six stand for all.
+
+    Of `Runs`, it shows the first seed of the best setting unless told otherwise. A `Result` needs its `game`.
     """
     view = view_of(source, game, setting, seed)
     if not view.has_states:
         figure = _statistics(view)
+    elif view.is_stationary:
+        figure = law(view)
     elif view.is_map:
-        figure = _snapshots(view)
+        figure = _snapshots(view.thinned())
+    elif view.coordinates or view.flow.shape[2] > MOST_LINES:
+        figure = _profiles(view.thinned())
     else:
-        figure = _lines(view) if view.flow.shape[2] <= _MOST_LINES else _profiles(view)
+        figure = _by_population(view) if view.has_many_populations else _lines(view)
     figure.suptitle(view.title, fontsize="medium")
     return figure
 
@@ -46,32 +52,34 @@ def animation(
     view = view_of(source, game, setting, seed)
     if not view.has_states:
         raise ValueError("an animation needs a game whose states can be listed")
-    populations, _, states = view.flow.shape
-    figure, (row,) = panels(1, populations, 3.2, 3)
+    if view.is_stationary:
+        raise ValueError("a stationary law does not move: draw it with `population`")
+    view = view.thinned()
+    # Of several named coordinates, the longest is shown.
+    x, flows = max(view.marginals(), key=lambda marginal: len(marginal[0].values))
+    figure, (row,) = panels(1, len(flows), 3.2, 3)
     figure.set_dpi(80)
     if view.is_map:
         artists = heat_maps(figure, row, view, view.flow[:, 0], colour_scale(view.flow))
     else:
-        artists = [
-            axes.stairs(flow[0], np.arange(states + 1) - 0.5, fill=True)
-            for axes, flow in zip(row, view.flow, strict=True)
-        ]
+        edges = _edges(x.values)
+        artists = [axes.stairs(flow[0], edges, fill=True) for axes, flow in zip(row, flows, strict=True)]
         for axes in row:
-            axes.set(xlabel="state", ylabel=SHARE, ylim=(0, 1.05 * np.nan_to_num(view.flow).max() or 1))
+            axes.set(xlabel=x.name, ylabel=SHARE, ylim=(0, 1.05 * np.nan_to_num(flows).max() or 1))
             whole_ticks(axes)
     for number, axes in enumerate(row):
-        axes.set_title(_population_name(view, number), fontsize="medium")
+        axes.set_title(view.population_name(number), fontsize="medium")
     clock = figure.suptitle("t = 0")
     figure.draw_without_rendering()
     figure.set_layout_engine("none")  # Or it is worked out anew, and shifts, in each frame.
 
     def show(t: int) -> list:
         clock.set_text(f"t = {t}")
-        for artist, flow in zip(artists, view.flow, strict=True):
+        for artist, flow in zip(artists, flows, strict=True):
             artist.set_data(as_image(view, flow[t], artist.norm) if view.is_map else flow[t])
         return artists
 
-    return FuncAnimation(figure, show, _times(view.flow.shape[1], _MOST_FRAMES), interval=150)
+    return FuncAnimation(figure, show, evenly_spaced(view.flow.shape[1], _MOST_FRAMES), interval=150)
 
 
 def fleet(
@@ -99,7 +107,7 @@ def fleet(
 
 
 def _snapshots(view: View) -> Figure:
-    times = _times(view.flow.shape[1], _SNAPSHOTS)
+    times = evenly_spaced(view.flow.shape[1], _SNAPSHOTS)
     height, width = as_image(view, view.flow[0, 0], Normalize(0)).shape
     figure, grid = panels(len(view.flow), len(times), 2.1, 0.2 + 2 * np.clip(height / width, 0.7, 2.5))
     masses = view.flow[:, times].reshape(grid.size, -1)
@@ -107,7 +115,7 @@ def _snapshots(view: View) -> Figure:
     for axes, t in zip(grid[0], times, strict=True):
         axes.set_title(f"t = {t}", fontsize="medium")
     for number, axes in enumerate(grid[:, 0]):
-        axes.set_ylabel(_population_name(view, number))
+        axes.set_ylabel(view.population_name(number))
     return figure
 
 
@@ -116,23 +124,44 @@ def _lines(view: View) -> Figure:
     for number, (axes, flow) in enumerate(zip(grid[:, 0], view.flow, strict=True)):
         for state, shares in enumerate(flow.T):
             axes.plot(shares, label=f"state {state}")
-        axes.set(xlabel="t", ylabel=SHARE, ylim=(-0.02, 1.02), title=_population_name(view, number))
+        axes.set(xlabel="t", ylabel=SHARE, ylim=(-0.02, 1.02), title=view.population_name(number))
         whole_ticks(axes)
         axes.legend(fontsize="small")
     return figure
 
 
+def _by_population(view: View) -> Figure:
+    """A heat map for each of a few states."""
+    states = view.flow.shape[2]
+    figure, grid = panels(1 + (states > 4), states if states <= 4 else (states + 1) // 2, 3, 3)
+    for state, axes in enumerate(grid.flat[:states]):
+        figure.colorbar(axes.imshow(view.flow[..., state], MASS, origin="lower", aspect="auto"))
+        axes.set(xlabel="t", ylabel="population", title=f"share in state {state}")
+        whole_ticks(axes)
+    for axes in grid.flat[states:]:
+        axes.remove()
+    return figure
+
+
 def _profiles(view: View) -> Figure:
-    figure, grid = panels(len(view.flow), 2, 4.4, 3.2)
-    times, scale = _times(view.flow.shape[1], _SNAPSHOTS), colour_scale(view.flow)
-    for number, ((heat, lines), flow) in enumerate(zip(grid, view.flow, strict=True)):
-        image = heat.imshow(flow.T.clip(scale.vmin), MASS, scale, origin="lower", aspect="auto")
+    """A row for each population and coordinate."""
+    rows = [(number, x, flows) for number in range(len(view.flow)) for x, flows in view.marginals()]
+    figure, grid = panels(len(rows), 2, 4.4, 3.2 if len(rows) <= 3 else 2)
+    times = evenly_spaced(view.flow.shape[1], _SNAPSHOTS)
+    for (heat, lines), (number, x, flows) in zip(grid, rows, strict=True):
+        flow, scale = flows[number], colour_scale(flows)
+        if view.coordinates:  # Their values need not be evenly spaced.
+            image = heat.pcolormesh(
+                range(len(flow)), x.values, flow.T.clip(scale.vmin), cmap=MASS, norm=scale
+            )
+        else:
+            image = heat.imshow(flow.T.clip(scale.vmin), MASS, scale, origin="lower", aspect="auto")
         figure.colorbar(image)
-        heat.set(xlabel="t", ylabel="state", title=_population_name(view, number))
+        heat.set(xlabel="t", ylabel=x.name, title=view.population_name(number))
         whole_ticks(heat)
         for t, colour in zip(times, colormaps["plasma"](np.linspace(0, 0.85, len(times))), strict=True):
-            lines.plot(flow[t], color=colour, label=f"t = {t}")
-        lines.set(xlabel="state", ylabel=SHARE)
+            lines.plot(x.values, flow[t], color=colour, label=f"t = {t}")
+        lines.set(xlabel=x.name, ylabel=SHARE)
         lines.legend(fontsize="small")
     return figure
 
@@ -148,7 +177,7 @@ def _statistics(view: View) -> Figure:
             axes.plot(leaf.reshape(len(leaf), -1))
             axes.set(xlabel="t", ylabel=name)
             continue
-        times, scale = _times(len(leaf), _SNAPSHOTS), Normalize(leaf.min(), leaf.max())
+        times, scale = evenly_spaced(len(leaf), _SNAPSHOTS), Normalize(leaf.min(), leaf.max())
         row = part.subplots(1, len(times), squeeze=False)[0]
         for axes, t in zip(row, times, strict=True):
             if leaf.ndim == 3:
@@ -164,9 +193,9 @@ def _statistics(view: View) -> Figure:
     return figure
 
 
-def _times(count: int, most: int) -> list[int]:
-    return np.unique(np.linspace(0, count - 1, most).round().astype(int)).tolist()
-
-
-def _population_name(view: View, number: int) -> str:
-    return f"population {number}" if len(view.flow) > 1 else ""
+def _edges(centres: np.ndarray) -> np.ndarray:
+    """[n + 1]: the bounds of the bars at `centres` [n]."""
+    padded = (
+        np.pad(centres, 1, "reflect", reflect_type="odd") if len(centres) > 1 else centres + np.arange(-1, 2)
+    )
+    return (padded[1:] + padded[:-1]) / 2

@@ -47,7 +47,7 @@ def as_image(view: View, mass: np.ndarray, scale: Normalize) -> np.ndarray:
     return floors.reshape(-1, cells.shape[-1])[:-1]
 
 
-def colour_scale(masses: np.ndarray) -> Normalize:
-    """Logarithmic if a linear scale would show only the peak."""
-    peak, uniform = np.nan_to_num(masses).max(), 1 / masses.shape[-1]
+def colour_scale(masses: np.ndarray, uniform: float | None = None) -> Normalize:
+    """Logarithmic if a linear scale would show only the peak. `uniform` is a cell's mass if all are equal."""
+    peak, uniform = np.nan_to_num(masses).max(), uniform or 1 / masses.shape[-1]
     return LogNorm(uniform / 10, peak) if peak > 10 * uniform else Normalize(0, peak or 1)

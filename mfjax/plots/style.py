@@ -6,6 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+MOST_LINES = 8
+
 
 def panels(rows: int, columns: int, width: float, height: float) -> tuple[Figure, Any]:
     """A figure and its axes [rows, columns], with the size of one panel in inches."""

@@ -1,5 +1,6 @@
 """Which run a picture of the population shows."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,17 +10,28 @@ from mfjax.plots.style import verbatim
 from mfjax.runs import Runs
 from mfjax.solvers.base import Result
 
+_MOST_POPULATIONS = 6
+
+
+class Coordinate(NamedTuple):
+    name: str
+    values: np.ndarray
+
 
 class View(NamedTuple):
     """One run's flow, and what it is drawn on."""
 
     flow: Any
-    """[P, T + 1, S], or a simulator's statistics."""
+    """[P, T + 1, S], [P, 1, S] in a stationary game, or a simulator's statistics."""
     title: str
     walls: np.ndarray | None = None
     """In the shape of the game's layout."""
     demand: np.ndarray | None = None
     bounds: np.ndarray | None = None
+    coordinates: Sequence[dict[str, np.ndarray]] = ()
+    """The name and values of each axis of the layout, if the game names them."""
+    numbers: Sequence[int] = ()
+    """Which populations `flow` holds, if not all."""
 
     @property
     def has_states(self) -> bool:
@@ -28,7 +40,44 @@ class View(NamedTuple):
 
     @property
     def is_map(self) -> bool:
-        return self.walls is not None and self.walls.squeeze().ndim > 1
+        return not self.coordinates and self.walls is not None and self.walls.squeeze().ndim > 1
+
+    @property
+    def is_stationary(self) -> bool:
+        return self.has_states and self.flow.shape[1] == 1
+
+    @property
+    def has_many_populations(self) -> bool:
+        return len(self.flow) > _MOST_POPULATIONS
+
+    def thinned(self) -> "View":
+        """With only as many populations, evenly spaced, as can have a panel each."""
+        numbers = evenly_spaced(len(self.flow), _MOST_POPULATIONS)
+        return self._replace(flow=self.flow[numbers], numbers=numbers)
+
+    def population_name(self, row: int) -> str:
+        return f"population {self.numbers[row] if self.numbers else row}" if len(self.flow) > 1 else ""
+
+    def by_coordinate(self) -> tuple[list[Coordinate], np.ndarray]:
+        """The coordinates that vary, each in rising order, and the flow as [P, times, *their sizes]."""
+        named = [Coordinate(verbatim(name), x) for axis in self.coordinates for name, x in axis.items()]
+        varying = [x for x in named if len(x.values) > 1] or [
+            Coordinate("state", np.arange(self.flow.shape[2]))
+        ]
+        masses = self.flow.reshape(*self.flow.shape[:2], *(len(x.values) for x in varying))
+        masses = masses[:, :, *np.ix_(*(np.argsort(x.values) for x in varying))]
+        return [Coordinate(name, np.sort(values)) for name, values in varying], masses
+
+    def marginals(self) -> list[tuple[Coordinate, np.ndarray]]:
+        """Each coordinate, with its own law [P, times, n]."""
+        coordinates, masses = self.by_coordinate()
+        axes = set(range(2, masses.ndim))
+        return [(x, masses.sum(tuple(axes - {axis}))) for axis, x in enumerate(coordinates, 2)]
+
+
+def evenly_spaced(count: int, most: int) -> list[int]:
+    """At most `most` of the numbers below `count`, with the first and the last."""
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int)).tolist()
 
 
 def view_of(
