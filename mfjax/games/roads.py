@@ -51,17 +51,18 @@ class Roads(NamedTuple):
 
 @functools.lru_cache(maxsize=16)
 def roads_of(links: Links, trips: Links, zones: tuple[Junction, ...]) -> Roads:
-    """The rules of a game ask for this each time that they are traced."""
+    """Kept, as rules ask for it often. Its integers are int32, which JAX reads alike in either precision."""
     names, ends = numbered([name for pair in links + trips for name in pair])
     (tails, heads), (origins, goals) = (part.T for part in np.split(ends.reshape(-1, 2), [len(links)]))
-    exits = np.full((len(names), np.bincount(tails).max()), -1)
+    exits = np.full((len(names), np.bincount(tails).max()), -1, np.int32)
     for link, tail in enumerate(tails):
         exits[tail, exits[tail].argmin()] = link
     through = np.array([name not in zones for name in names])
-    return Roads(heads, exits, through, origins, *map(np.array, numbered(goals.tolist())))
+    destinations, bound_for = numbered(goals.tolist())
+    return Roads(heads, exits, through, origins, np.array(destinations, np.int32), bound_for)
 
 
 def numbered(items: list) -> tuple[list, np.ndarray]:
     """The distinct items in the order of first appearance, and each item's index among them."""
     numbers = {item: number for number, item in enumerate(dict.fromkeys(items))}
-    return list(numbers), np.array([numbers[item] for item in items])
+    return list(numbers), np.array([numbers[item] for item in items], np.int32)
