@@ -141,6 +141,14 @@ def test_a_directory_of_format_1_opens_whole():
     assert runs.network is not None
 
 
+def test_a_released_run_keeps_a_population_for_each_trip():
+    """Version 0.1.0 wrote these files. Two of the trips share a destination, and two an origin."""
+    runs = mfjax.load(Path(__file__).with_name("format_1_routing"))
+    game, result = runs.configs[0].game, runs.result()
+    assert game.num_populations == 3
+    np.testing.assert_allclose(mfjax.flow(game, result.policy), result.flow, atol=1e-6)
+
+
 @pytest.mark.parametrize(("name", "solver"), [("planner", mfjax.SafePlanner), ("ucrl", mfjax.SafeUCRL)])
 def test_a_safe_run_of_the_first_release_opens_whole(name, solver, quick_compilation):
     """Version 0.1.0 wrote these files, and they are never regenerated."""
