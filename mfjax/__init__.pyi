@@ -6,6 +6,7 @@ from . import plots as plots
 from . import runs as runs
 from .analysis.implicit import logit_equilibrium as logit_equilibrium
 from .analysis.solve import solve as solve
+from .analysis.transition import transition as transition
 from .analysis.welfare import price_of_anarchy as price_of_anarchy
 from .catalog import make as make
 from .control import CustomEnvironment as CustomEnvironment

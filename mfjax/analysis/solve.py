@@ -18,9 +18,9 @@ from mfjax.solvers.base import Result, Solver
 from mfjax.solvers.exact import ExploitabilityDescent, Extragradient, InteriorPoint, MarketClearing
 from mfjax.solvers.exact.clearing import reads_one_number
 from mfjax.solvers.exact.interior import unknowns
-from mfjax.solvers.exact.search import Searcher
+from mfjax.solvers.exact.search import GoalSeeker
 
-type Stages = list[Searcher]
+type Stages = list[GoalSeeker]
 
 
 def solve(game: Game, *, tolerance: float | None = None, iterations: int = 3000) -> Result:
@@ -50,7 +50,7 @@ def _stages(config: Extragradient) -> Stages:
     game = config.game
     stages: Stages = [config]
 
-    def limited(stage: type[Searcher], **settings: Any) -> Searcher:
+    def limited(stage: type[GoalSeeker], **settings: Any) -> GoalSeeker:
         solver = stage(game, tolerance=config.tolerance, **settings)
         return solver.replace(iterations=min(solver.iterations, config.iterations))
 

@@ -69,7 +69,10 @@ class MFGarnet(RoundedGame, FreeStart):
 
     @property
     def tables(self) -> Tables:
-        return _draw(self.seed, self.size, self.actions, self.branching, self.game_type)
+        # JAX goes on reading a NumPy array in the precision that it first did, so each gets its own.
+        return _draw(
+            self.seed, self.size, self.actions, self.branching, self.game_type, jnp.result_type(float)
+        )
 
     def outcomes(
         self, t: Array, population: Array, state: Array, action: Array, field: MeanField
@@ -96,7 +99,7 @@ class MFGarnet(RoundedGame, FreeStart):
 
 
 @functools.lru_cache(maxsize=2)
-def _draw(seed: int, states: int, actions: int, branching: int, game_type: str) -> Tables:
+def _draw(seed: int, states: int, actions: int, branching: int, game_type: str, precision: object) -> Tables:
     """In Bench-MFG's order. A successor that is drawn twice keeps its last weight."""
     random = np.random.default_rng(seed)
     weights, transitions = random.uniform(size=4), np.zeros((states, actions, states))

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mfjax.compiling import traced_once
-from mfjax.meanfield import stationary
+from mfjax.meanfield import long_run, stationary
 from mfjax.meanfield.rules import finite_rewards, kernels, losses, mean_field, start
 from mfjax.meanfield.unroll import unroll
 from mfjax.models import Game, MeanField
@@ -38,7 +38,7 @@ class Law(NamedTuple):
 def forward(game: Game, policy: Array) -> Array:
     """The flow of `policy`."""
     if game.is_stationary:
-        return jnp.stack([stationary.law(game, policy[0])] * 2)
+        return jnp.stack([long_run.law(game, policy[0])] * 2)
     last, (flow, _) = unroll(game, Law(game, kernels(game)), policy)
     return jnp.concatenate([flow, last[None]])
 
@@ -47,7 +47,7 @@ def is_settled(game: Game, flow: Array, policy: Array) -> Array:
     """False if the game is stationary, and one more step would still move its law."""
     if not game.is_stationary:
         return jnp.array(True)
-    return ~(stationary.drift(game, policy[0], flow[0]) > stationary.MOST_DRIFT)
+    return ~(long_run.drift(game, policy[0], flow[0]) > long_run.MOST_DRIFT)
 
 
 def public_flow(game: Game, flow: Array) -> Array:

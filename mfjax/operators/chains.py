@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 from jax.scipy.linalg import lu_factor, lu_solve
 from jax.scipy.sparse.linalg import bicgstab
@@ -18,7 +19,7 @@ from mfjax.operators.kernels import Kernel
 
 type Linear = Callable[[Array], Array]
 
-_NEVER = 1e-24
+NEVER = 1e-24
 """A move that is less likely than this counts as impossible."""
 _BLOCK = 32
 
@@ -43,8 +44,9 @@ class Matrix(NamedTuple):
     transitions: Array
     """[P, S, S']."""
 
-    def law(self, start: Array) -> Array:
-        limit = jax.vmap(_limit)(self.transitions)
+    def law(self, start: Array, ending: Array | float = NEVER) -> Array:
+        """With an `ending`, the law after about 2 / `ending` steps."""
+        limit = jax.vmap(_limit, (0, None))(self.transitions, ending)
         for _ in range(2):  # Once leaves a trace in transient states, which a logarithm would see.
             start = jnp.einsum("px,pxy->py", start, limit, precision="highest")
         return start
@@ -59,8 +61,8 @@ class Matrix(NamedTuple):
         return jax.vmap(lambda system, rewards: lu_solve(lu_factor(system), rewards))(system, rewards)
 
 
-def _limit(transitions: Array) -> Array:
-    """Π [S, S], as the law of where a walk ends if it does so with probability `_NEVER` at each step.
+def _limit(transitions: Array, ending: Array | float = NEVER) -> Array:
+    """Π [S, S], as the law of where a walk ends if it does so with odds `ending` at each step.
 
     States are cut out of the walk one by one, as by Grassmann, Taksar and Heyman (1985); a state's column
     then stands for ending there. Nothing is subtracted, so even moves far rarer than rounding count in full.
@@ -73,7 +75,7 @@ def _limit(transitions: Array) -> Array:
     def cut_block(block: Array, walk: Array) -> Array:
         def cut_state(row: Array, rows: Array) -> Array:
             state = block * size + row
-            onward = jnp.where(columns == state, _NEVER, rows[row])
+            onward = jnp.where(columns == state, ending, rows[row])
             onward /= onward.sum()
             rerouted = jnp.where(columns == state, 0, rows) + rows[:, state, None] * onward
             return rerouted.at[row].set(onward)
@@ -137,33 +139,33 @@ def iterate(
     unit = jnp.maximum(jnp.abs(target).max(), jnp.abs(first).max()) + 1e-30  # Or squares overflow.
     target, eps = target / unit, jnp.finfo(target.dtype).eps
 
-    def error(x: Array) -> Array:
-        return jnp.linalg.norm(target - system(x))
-
     def enough(x: Array) -> Array:
         return tolerance * jnp.linalg.norm(target) + 2 * eps * jnp.linalg.norm(x)
 
     def improve(carry: tuple) -> tuple:
-        x, before, length, _ = carry
+        x, residual, length, _ = carry
+        before = jnp.linalg.norm(residual)
         # Asked for more than rounding allows, it would wander among the solutions of a singular system.
         aim = jnp.maximum(3 * eps**0.5 * before, enough(x) + 6 * eps * jnp.linalg.norm(x))
-        leap = (
-            x + before * bicgstab(system, (target - system(x)) / before, tol=aim / before, maxiter=length)[0]
-        )
-        reached = error(leap)
-        x = jnp.where(reached < before, leap, x)
+        leap = x + before * bicgstab(system, residual / before, tol=aim / before, maxiter=length)[0]
+        left = target - system(leap)
+        reached = jnp.linalg.norm(left)
         steps = jnp.where((reached < 2 * aim) & (aim < before / 2), 0, length)
-        x = jax.lax.fori_loop(0, steps, lambda _, x: x + 0.8 * (target - system(x)), x)
-        after = error(x)
+        x, residual = jax.lax.fori_loop(
+            0, steps, relax, optax.tree.where(reached < before, (leap, left), (x, residual))
+        )
+        after = jnp.linalg.norm(residual)
         stalled = (after > before / 2) & (after < 30 * enough(x))
-        return x, after, length + steps, stalled | (steps >= longest)
+        return x, residual, length + steps, (after > enough(x)) & ~stalled & (steps < longest)
 
-    def unfinished(carry: tuple) -> Array:
-        x, now, _, stalled = carry
-        return (now > enough(x)) & ~stalled
+    def relax(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        x = carry[0] + 0.8 * carry[1]
+        return x, target - system(x)
 
     x = first / unit
-    return unit * jax.lax.while_loop(unfinished, improve, (x, error(x), jnp.array(200), jnp.array(False)))[0]
+    residual = target - system(x)
+    start = x, residual, jnp.array(200), jnp.linalg.norm(residual) > enough(x)
+    return unit * jax.lax.while_loop(lambda carry: carry[3], improve, start)[0]
 
 
 def deviation(system: Linear, masses: Array) -> Array:

@@ -13,7 +13,7 @@ from mfjax.models import Game
 from mfjax.runs.sharding import without_mesh
 from mfjax.solvers.base import Result, Solver
 from mfjax.solvers.exact.base import ExactSolver
-from mfjax.solvers.exact.search import Searcher
+from mfjax.solvers.exact.search import GoalSeeker
 
 
 @TunedJit
@@ -38,7 +38,7 @@ def _objection(config: Solver, index: int) -> str | None:
     if not config.differentiable:
         return (
             f"there is no useful derivative through {type(config).__name__}"
-            f"{' or solve' * isinstance(config, Searcher)}. To differentiate an equilibrium, use "
+            f"{' or solve' * isinstance(config, GoalSeeker)}. To differentiate an equilibrium, use "
             "mfjax.logit_equilibrium(game, temperature); to differentiate a run, use OMD or MunchausenOMD"
         )
     game = getattr(config, "game", None)  # Its leaves come first.

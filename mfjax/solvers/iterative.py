@@ -20,6 +20,7 @@ class GameSolver[State](Solver[State]):
     objective: ClassVar[str] = "exploitability"
     maximise: ClassVar[bool] = False
     needs_horizon: ClassVar[bool] = False
+    first_iteration: ClassVar[int] = 1
 
     game: Simulator
     iterations: int = count(default=100, low=0)
@@ -59,7 +60,7 @@ class GameSolver[State](Solver[State]):
 
     def step(self, state: State, index: Array) -> tuple[State, Metrics]:
         def iterate(state: State, k: Array) -> tuple[State, None]:
-            due = (k >= 1) & (k <= self.iterations)
+            due = (k >= self.first_iteration) & (k <= self.iterations)
             return jax.lax.cond(due, self.update, lambda state, _: state, state, k), None
 
         last = index * self.interval

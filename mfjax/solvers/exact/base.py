@@ -67,14 +67,13 @@ class ExactSolver(GameSolver[ExactState]):
     def exploitability(self, state: ExactState) -> Array:
         return exact.exploitability(self.game, state.flow, state.policy)
 
+    def first_policy(self) -> Array:
+        if self.initial_policy is None:
+            return rules.uniform_policy(self.game)
+        return to_internal(self.game, tabulate(self.game, self.initial_policy))
+
     def init(self, key: Array) -> ExactState:
-        given = self.initial_policy
-        policy = (
-            rules.uniform_policy(self.game)
-            if given is None
-            else to_internal(self.game, tabulate(self.game, given))
-        )
-        start = self.adopt(policy)
+        start = self.adopt(self.first_policy())
         return start._replace(memory=self.first_memory(start))
 
     def evaluate(self, state: ExactState) -> Metrics:

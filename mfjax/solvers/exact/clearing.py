@@ -11,10 +11,11 @@ from jax import Array
 from mfjax.compiling import TunedJit
 from mfjax.config import count
 from mfjax.meanfield import rules, stationary
-from mfjax.meanfield.stationary import Frozen, Values
+from mfjax.meanfield.frozen import Frozen
+from mfjax.meanfield.stationary import Values
 from mfjax.models import Game, MeanField
 from mfjax.solvers.exact.base import ExactState
-from mfjax.solvers.exact.search import Search, StationarySearcher
+from mfjax.solvers.exact.proposals import Proposer
 
 _MOST_TRIALS = 100
 
@@ -68,7 +69,7 @@ class Bracket(NamedTuple):
         )
 
 
-class MarketClearing(StationarySearcher):
+class MarketClearing(Proposer):
     """For stationary games whose rules read the crowd through one number, such as a price.
 
     It brackets the number at which a best response reproduces it, and mixes the responses on either side. The
@@ -77,12 +78,9 @@ class MarketClearing(StationarySearcher):
 
     iterations: int = count(default=1, low=0)
 
-    def first_iterate(self, policy: Array, penalised: Array) -> Array:
-        return policy[0]
-
-    def advance(self, policy: Array, ordinary: Array) -> tuple[Array, ExactState]:
-        game, eps = self.game, jnp.finfo(policy.dtype).eps
-        first = rules.mean_field(stationary.law(game, policy), policy)
+    def propose(self, state: ExactState, iteration: Array) -> tuple[None, Array, Array]:
+        game, eps = self.game, jnp.finfo(state.flow.dtype).eps
+        first = rules.mean_field(state.flow[0], state.policy[0])
 
         def narrow(carry: tuple) -> tuple:
             bracket, last, unit, trials = carry
@@ -108,10 +106,7 @@ class MarketClearing(StationarySearcher):
         bracket, last, *_ = jax.lax.while_loop(unfinished, narrow, start)
         mixed = _between(bracket.short.response, bracket.over.response, bracket.share)
         law = jnp.where(jnp.isnan(bracket.share), last.response.joint, mixed.joint).swapaxes(-1, -2)
-        return policy, self.adopt(self.policy_of(law[None], last.policy))
-
-    def is_unfinished(self, search: Search) -> Array:
-        return jnp.array(True)
+        return None, self.policy_of(law[None], last.policy), jnp.array(True)
 
 
 def _between(one: MeanField, other: MeanField, share: Array) -> MeanField:

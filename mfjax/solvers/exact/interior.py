@@ -13,14 +13,13 @@ from mfjax.compiling import TunedJit
 from mfjax.config import count, real
 from mfjax.dependence import reads
 from mfjax.meanfield import rules
-from mfjax.meanfield.stationary import Frozen
+from mfjax.meanfield.frozen import Frozen
 from mfjax.memory import require_memory
 from mfjax.models import Game, MeanField
-from mfjax.numerics import first_best, largest, mask, total
+from mfjax.numerics import largest, mask, total
 from mfjax.operators.kernels import Kernel
-from mfjax.solvers.base import Metrics, Result
 from mfjax.solvers.exact.base import ExactState
-from mfjax.solvers.exact.search import Search, StationarySearcher
+from mfjax.solvers.exact.proposals import Proposer, Standing
 
 
 class Point(NamedTuple):
@@ -38,7 +37,7 @@ class Point(NamedTuple):
     """[P, S]: the states that they can come to."""
 
 
-class InteriorPoint(StationarySearcher):
+class InteriorPoint(Proposer):
     """For stationary games: a primal-dual interior-point method, whose speed does not depend on the discount.
 
     At an equilibrium the law L of state and action is stationary, V − Q ≥ 0, and L · (V − Q) = 0. Each
@@ -59,18 +58,31 @@ class InteriorPoint(StationarySearcher):
         size = unknowns(self.game)
         require_memory(24 * size**2, f"InteriorPoint with {size:,} unknowns")
 
-    def first_iterate(self, policy: Array, penalised: Array) -> Point:
+    def first_iterate(self, policy: Array) -> Point:
         game, uniform = self.game, rules.uniform_policy(self.game)[0]
         start = rules.start(game)
         problem = Frozen.at(game, rules.mean_field(jnp.full_like(start, 1 / game.num_states), uniform))
         # Mistakes drain every state that has no way back, so a search that relies on them leaves those out.
         start = jnp.where(self.in_passing > 0, start, problem.matrix(uniform).law(start))
         reached = _reachable(problem.kernel, uniform, start > 1e-30)
-        law = (policy[0] + uniform) * reached[:, None]
+        law = (policy + uniform) * reached[:, None]
         law /= law.sum((1, 2), keepdims=True)
         return Point(law, jnp.ones_like(law), jnp.zeros_like(start), jnp.zeros(()), start, reached)
 
-    def advance(self, point: Point, ordinary: Array) -> tuple[Point, ExactState]:
+    def propose(self, state: ExactState[Standing], iteration: Array) -> tuple[Point, Array, Array]:
+        best, stakes, response, point, _ = state.memory
+        rough = best.gap + best.rounding > self.goal(state.memory) / 100  # Two more digits take three steps.
+        last = ~(rough & (jnp.sum(point.law * point.slack) > 1e-13)) | (iteration == self.iterations)
+        # The conditions say little about states where nobody is. First and last, try a best response there.
+        empty = state.flow[:1, :, None] < 1e-4 / self.game.num_states
+        tidy = jnp.where(empty, jax.nn.one_hot(response, self.game.num_actions, axis=-2), state.policy)
+        point, policy = jax.lax.cond(
+            last | (iteration == 1), lambda: (point, tidy), lambda: self.newton(point, stakes.ordinary)
+        )
+        return point, policy, last
+
+    def newton(self, point: Point, ordinary: Array) -> tuple[Point, Array]:
+        """The next point, and its policy."""
         game, (law, slack, value, stride, start, reached) = self.game, point
         eps, mu = jnp.finfo(law.dtype).eps, total(law, -2)
         reads_actions = _reads_actions(game)
@@ -130,24 +142,7 @@ class InteriorPoint(StationarySearcher):
         mistaken = (self.in_passing > 0) & (
             policy < jnp.minimum(point.slack, largest(policy, -2)[:, :, None])
         )
-        return point, self.adopt(self.policy_of(jnp.where(mistaken, 0, policy)))
-
-    def is_unfinished(self, search: Search) -> Array:
-        """Two more digits take only three more steps."""
-        rough = search.best.gap + search.best.rounding > self.goal(search) / 100
-        return rough & (jnp.sum(search.iterate.law * search.iterate.slack) > 1e-13)
-
-    def result(self, state: ExactState[Search], metrics: Metrics) -> Result:
-        """The conditions say nothing where nobody is. There, play a best response if that does no harm."""
-        game, search = self.game, state.memory
-        best = first_best(mask(self.optimal_q(state), game.legal_table()), -2)
-        empty = state.flow[:1, :, None] < 1e-4 / game.num_states
-        tidy = self.adopt(jnp.where(empty, jax.nn.one_hot(best, game.num_actions, axis=-2), state.policy))
-        score = self.score(tidy)
-        harmless = score.gap <= jnp.maximum(search.best.gap, self.goal(search) / 4)
-        state = optax.tree.where(harmless, tidy._replace(memory=search._replace(best=score)), state)
-        last = {name: metrics[name].at[-1].set(entry) for name, entry in self.evaluate(state).items()}
-        return super().result(state, metrics | last)
+        return point, self.policy_of(jnp.where(mistaken, 0, policy))
 
 
 def unknowns(game: Game) -> int:

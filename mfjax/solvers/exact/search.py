@@ -1,6 +1,7 @@
 """Solvers that keep their best policy and stop by themselves."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ import optax
 from jax import Array
 
 from mfjax.config import count, real
-from mfjax.meanfield import exact, stationary
+from mfjax.meanfield import exact
 from mfjax.models import Game
 from mfjax.solvers.base import Metrics
 from mfjax.solvers.exact.base import ExactSolver, ExactState
@@ -39,7 +40,7 @@ class Search(NamedTuple):
     iterate: Any
 
 
-class Searcher(ExactSolver):
+class GoalSeeker(ExactSolver):
     """The metrics are of the best policy so far. Once that is good enough, iterations do nothing."""
 
     differentiable: ClassVar[bool] = False
@@ -49,6 +50,36 @@ class Searcher(ExactSolver):
     """Converge at this share of the uniform policy's exploitability, penalties left out. By default 10⁻⁴.
     Unless it is larger, the search goes on to a quarter of the default, and for as long as exploitability
     halves every 100 iterations."""
+
+    @property
+    def share(self) -> Array | float:
+        return _CONVERGED if self.tolerance is None else self.tolerance
+
+    def beats(self, new: Score, best: Score) -> Array:
+        return new.gap + new.rounding < best.gap + best.rounding
+
+    def goal(self, search: Any) -> Array:
+        """From the `best` score and the `stakes` in the memory."""
+        # Where the uniform policy is all but an equilibrium, only rounding error is left to remove. That will
+        # do if it is small beside what other policies lose, or is no more than float64 would leave.
+        stakes, eps = search.stakes, jnp.finfo(search.best.rounding.dtype).eps
+        size = search.best.rounding / eps
+        harmless = self.share * (stakes.elsewhere / 30 + 1e-10 * size)
+        if self.game.is_stationary:  # There the uniform policy may lose nothing by ending in a trap.
+            return jnp.where(stakes.uniform > 1e-3 * harmless, self.share * stakes.uniform, harmless)
+        return jnp.maximum(
+            self.share * stakes.uniform,
+            jnp.minimum(eps * (4 * size + self.game.weigh(stakes.ordinary).mean()), harmless),
+        )
+
+    def evaluate(self, state: ExactState) -> Metrics:
+        (gap, rounding, metrics), goal = state.memory.best, self.goal(state.memory)
+        converged = (goal - rounding - gap >= 0) & exact.is_settled(self.game, state.flow, state.policy)
+        return metrics | {"rounding": rounding, "goal": goal, "converged": converged}
+
+
+class Searcher(GoalSeeker):
+    """A search by small steps, which goes on for as long as they pay."""
 
     @abc.abstractmethod
     def first_iterate(self, policy: Array, penalised: Array) -> Any:
@@ -63,29 +94,9 @@ class Searcher(ExactSolver):
         """The game whose equilibrium is sought."""
         return self.game
 
-    @property
-    def share(self) -> Array | float:
-        return _CONVERGED if self.tolerance is None else self.tolerance
-
     def score(self, state: ExactState) -> Score:
         gap, rounding = exact.exploitability_and_rounding(self.game, state.flow, state.policy)
         return Score(gap, rounding, {"exploitability": gap})
-
-    def beats(self, new: Score, best: Score) -> Array:
-        return new.gap + new.rounding < best.gap + best.rounding
-
-    def goal(self, search: Search) -> Array:
-        # Where the uniform policy is all but an equilibrium, only rounding error is left to remove. That will
-        # do if it is small beside what other policies lose, or is no more than float64 would leave.
-        stakes, eps = search.stakes, jnp.finfo(search.best.rounding.dtype).eps
-        size = search.best.rounding / eps
-        harmless = self.share * (stakes.elsewhere / 30 + 1e-10 * size)
-        if self.game.is_stationary:  # There the uniform policy may lose nothing by ending in a trap.
-            return jnp.where(stakes.uniform > 1e-3 * harmless, self.share * stakes.uniform, harmless)
-        return jnp.maximum(
-            self.share * stakes.uniform,
-            jnp.minimum(eps * (4 * size + self.game.weigh(stakes.ordinary).mean()), harmless),
-        )
 
     def first_memory(self, start: ExactState) -> Search:
         stakes, best = survey(self.problem), self.score(start)
@@ -111,10 +122,7 @@ class Searcher(ExactSolver):
             )
             return ExactState(policy, flow, Search(best, stakes, milestone, waited, iterate))
 
-        # Unlike `cond`, a loop of at most one turn is also skipped under `vmap`, once every run has finished.
-        return jax.lax.fori_loop(
-            0, self.is_unfinished(state.memory).astype(int), lambda _, x: search(x), state
-        )
+        return while_unfinished(self.is_unfinished(state.memory), search, state)
 
     def is_unfinished(self, search: Search) -> Array:
         (gap, rounding, _), goal = search.best, self.goal(search)
@@ -122,24 +130,7 @@ class Searcher(ExactSolver):
         polishing = (self.share <= _CONVERGED) & (improving | (gap * self.share > goal * _CONVERGED / 4))
         return ((gap + rounding > goal) | polishing) & (improving | (gap > rounding))
 
-    def evaluate(self, state: ExactState) -> Metrics:
-        (gap, rounding, metrics), goal = state.memory.best, self.goal(state.memory)
-        converged = (goal - rounding - gap >= 0) & exact.is_settled(self.game, state.flow, state.policy)
-        return metrics | {"rounding": rounding, "goal": goal, "converged": converged}
 
-
-class StationarySearcher(Searcher):
-    """A search that also asks for a best response in the states that the crowd only passes through."""
-
-    def validate(self) -> None:
-        super().validate()
-        self.require(self.game.is_stationary, "the game must be stationary, with horizon=None")
-
-    @property
-    def weight_in_passing(self) -> Array | float:
-        return 1.0
-
-    def score(self, state: ExactState) -> Score:
-        gap, rounding, in_passing = stationary.regret(self.game, state.flow[0], state.policy[0])
-        counted = jnp.where(self.weight_in_passing > 0, self.weight_in_passing * in_passing, 0)
-        return Score(gap + counted, rounding, {"exploitability": gap})
+def while_unfinished[State](unfinished: Array, search: Callable[[State], State], state: State) -> State:
+    """One `search` or none. Unlike `cond`, it is also skipped under `vmap` once every run has finished."""
+    return jax.lax.fori_loop(0, unfinished.astype(int), lambda _, state: search(state), state)

@@ -1,0 +1,48 @@
+"""The way from one stationary state to another."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from mfjax.analysis.solve import solve
+from mfjax.compiling import TunedJit
+from mfjax.config import is_traced
+from mfjax.meanfield import rules, stationary
+from mfjax.meanfield.frozen import Frozen
+from mfjax.meanfield.policies import to_internal
+from mfjax.models import Game
+from mfjax.models.transition import Transition
+from mfjax.solvers.base import Result
+
+
+def transition(before: Game, after: Game, *, horizon: int) -> Transition:
+    """The finite game in which the rules change from `before` to `after` at time 0, by surprise and for good.
+
+    It starts in the equilibrium law of `before`. At `horizon`, each state is worth what it is in the
+    equilibrium of `after`, so choose one by which the crowd has come to rest.
+    """
+    shapes = [(game.num_populations, game.num_states) for game in (before, after)]
+    if shapes[0] != shapes[1]:
+        raise ValueError(f"both games must have the same populations and states, got [P, S] = {shapes}")
+    old, new = (_equilibrium(game, name) for game, name in ((before, "before"), (after, "after")))
+    values = _values(after, new.policy, new.flow, horizon)
+    return Transition(horizon, after.discount, after, initial=old.flow[:, 0], final_values=values)
+
+
+def _equilibrium(game: Game, name: str) -> Result:
+    if not game.is_stationary:
+        raise ValueError(f"`{name}` must be a stationary game, with horizon=None")
+    result = solve(game)
+    if is_traced(result):
+        return result.replace(flow=jnp.where(result.converged, result.flow, jnp.nan))
+    if not result.converged:
+        raise ValueError(f"solve found no equilibrium of `{name}`; it has {result.verdict}")
+    return result
+
+
+@TunedJit
+def _values(game: Game, table: Array, flow: Array, horizon: int) -> Array:
+    """[P, S]: V*, less a constant. An average reward counts for one more horizon."""
+    game = game.on_device()
+    field = rules.mean_field(flow[:, 0], to_internal(game, table)[0])
+    gain, bias, _ = stationary.optimal_values(Frozen.at(game, field))
+    return bias + gain * jnp.where(game.discount < 1, stationary.lifetime(game), horizon)
