@@ -57,6 +57,8 @@ class Routing(Game):
     """The junctions that no vehicle may pass through. One that enters another trip's zone stays there."""
     by_destination: bool = flag(default=True)
     """If false, each trip is a population and has an origin of its own. The game is the same, but larger."""
+    weighted: bool = flag(default=True)
+    """If false, each population has mass 1, so that a rare trip counts as much as a common one."""
 
     def validate(self) -> None:
         self.require(self.links, "links is empty")
@@ -101,7 +103,8 @@ class Routing(Game):
 
     def loads(self, mu: Array) -> Array:
         """[..., links]: the share of all vehicles on each link, from `mu` [P, ..., S], such as a flow."""
-        by_place = self.weigh(mu).sum(0).reshape(*mu.shape[1:-1], *self.layout).sum(-1)
+        everyone = jnp.sum(jnp.moveaxis(mu, 0, -2) * self._sizes[:, None], -2)
+        by_place = everyone.reshape(*mu.shape[1:-1], *self.layout).sum(-1)
         return by_place[..., : len(self.links)]
 
     def _fitting_step(self) -> Any:
@@ -133,12 +136,17 @@ class Routing(Game):
         return given_or(self.shares, np.full(len(self.trips), 1 / len(self.trips)))
 
     @property
+    def _sizes(self) -> Array:
+        """[P]: each population's share of the vehicles."""
+        return jnp.bincount(self._populations, self._shares, length=self.num_populations)
+
+    @property
     def num_populations(self) -> int:
         return int(self._populations.max()) + 1
 
     @property
     def masses(self) -> Array:
-        return jnp.bincount(self._populations, self._shares, length=self.num_populations)
+        return self._sizes if self.weighted else jnp.ones(self.num_populations)
 
     @property
     def layout(self) -> tuple[int, ...]:
@@ -167,7 +175,7 @@ class Routing(Game):
 
     def initial_distribution(self) -> Array:
         states = (len(self.links) + self._origins[1]) * self.layout[1]
-        shares = jnp.where(self.masses[self._populations] > 0, self._shares, 1)  # No mass still has a law.
+        shares = jnp.where(self._sizes[self._populations] > 0, self._shares, 1)  # No mass still has a law.
         start = jnp.zeros((self.num_populations, self.num_states)).at[self._populations, states].add(shares)
         return start / start.sum(-1, keepdims=True)
 

@@ -12,7 +12,7 @@ from mfjax.runs.settings import with_changes
 
 _DEFAULTS_OF: dict[str, dict[str, dict[str, Any]]] = {
     "0.1.0": {
-        "Routing": {"dt": 0.05, "by_destination": False},
+        "Routing": {"dt": 0.05, "by_destination": False, "weighted": False},
         "SocialOptimum": {"iterations": 1000},
         "MFOMO": {"learning_rate": 0.1},
         "DMOMD": {

@@ -145,7 +145,7 @@ def test_a_released_run_keeps_a_population_for_each_trip():
     """Version 0.1.0 wrote these files. Two of the trips share a destination, and two an origin."""
     runs = mfjax.load(Path(__file__).with_name("format_1_routing"))
     game, result = runs.configs[0].game, runs.result()
-    assert game.num_populations == 3
+    assert mfjax.exploitability(game, result.policy) == pytest.approx(runs.final[0, 0], rel=1e-4)
     np.testing.assert_allclose(mfjax.flow(game, result.policy), result.flow, atol=1e-6)
 
 
