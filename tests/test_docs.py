@@ -30,7 +30,9 @@ def scratch(tmp_path, monkeypatch):
 
 
 def slow_if_it_trains(value, name):
-    return pytest.param(value, id=name, marks=[pytest.mark.slow] * name.startswith(("safe", "beyond-tables")))
+    return pytest.param(
+        value, id=name, marks=[pytest.mark.slow] * name.startswith(("safe", "beyond-tables", "networks"))
+    )
 
 
 def run_example(name, **options):
@@ -71,6 +73,12 @@ def test_the_example_finds_tolls(quick_compilation):
 
 
 @pytest.mark.slow
+def test_the_example_finds_an_incentive(quick_compilation):
+    before, after = run_example("incentives")
+    assert 0 < after < before / 2
+
+
+@pytest.mark.slow
 def test_the_study_draws_its_figure(quick_compilation):
     run_example("paper_study", games=("sis",), solvers=("D-BI",))
     assert "| sis | D-BI |" in Path("runs/study/quick/study.md").read_text()
@@ -78,7 +86,7 @@ def test_the_study_draws_its_figure(quick_compilation):
 
 
 EXAMPLES = {path.stem for path in (ROOT / "examples").glob("*.py")}
-CHECKED_ABOVE = {"recover_aversion", "tolls", "paper_study"}
+CHECKED_ABOVE = {"recover_aversion", "tolls", "incentives", "paper_study"}
 
 
 @pytest.mark.parametrize("name", sorted(EXAMPLES - CHECKED_ABOVE))
