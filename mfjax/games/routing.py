@@ -1,3 +1,4 @@
+import warnings
 from typing import Any, Self
 
 import jax
@@ -114,7 +115,12 @@ class Routing(Game):
         longest = self.roads.shortest(times).max()
         least = 1.25 * xp.where(longest > 0, longest, 1) / self.horizon
         step = xp.where(least * (1 - 1e-6) <= ROUND_NUMBERS, ROUND_NUMBERS, np.inf).min()
-        return step if is_traced(step) else float(step)
+        if is_traced(step):
+            return step
+        if longest > 10 * self.roads.shortest(self.travel_times(self.capacity).clip(0)).max():
+            message = f"Routing: dt = {step:g} allows for all vehicles on one road, far beyond its capacity"
+            warnings.warn(f"{message}; pass a dt that is shorter than most links", stacklevel=6)
+        return float(step)
 
     @property
     def roads(self) -> Roads:

@@ -50,8 +50,10 @@ def read_network(
         roads_of(network.links, tuple(flows), network.zones), min(horizon or math.inf, _FEWEST_STEPS)
     )
     vehicles = np.array(list(flows.values()))
-    parameters = _delays(network, demand * vehicles.sum()) | {"shares": vehicles / vehicles.sum()}
-    parameters |= {"dt": dt} if horizon is None else {"dt": dt, "horizon": horizon}
+    parameters = _delays(network, demand * vehicles.sum())
+    parameters["shares"] = vehicles / vehicles.sum()
+    # Until `_timed` has chosen them, any step and horizon will do.
+    parameters |= {"dt": 1 if dt is None else dt, "horizon": 1 if horizon is None else horizon}
     game = Routing(
         links=network.links, zones=network.zones, trips=tuple(flows), interpolate=True, **parameters
     )

@@ -51,7 +51,9 @@ def drive_at_random(game):
     return loads, cost + game.dt * (game.horizon + 1)
 
 
-@pytest.mark.parametrize(("interpolate", "by_destination"), [(True, True), (False, False)])
+@pytest.mark.parametrize(
+    ("interpolate", "by_destination"), [(True, True), pytest.param(False, False, marks=pytest.mark.slow)]
+)
 def test_loads_and_welfare_against_a_diary_of_arrivals(interpolate, by_destination, float64):
     game = town(interpolate=interpolate, by_destination=by_destination)
 
@@ -137,3 +139,8 @@ def test_drivers_of_unequal_populations_approach_the_flow():
 def test_bad_roads_are_refused(changes, message):
     with pytest.raises(ValueError, match=message):
         town(**changes)
+
+
+def test_a_step_that_small_capacities_would_make_useless_is_not_chosen_silently():
+    with pytest.warns(UserWarning, match="pass a dt"):
+        town(dt=None, capacity=0.01)
