@@ -46,6 +46,7 @@ def cyclic_game(seed: int, states: int, actions: int, horizon: int) -> mfjax.Gam
 
 def all_games() -> dict[str, mfjax.Game]:
     games = {name: mfjax.make(name) for name, kind in GAMES.items() if issubclass(kind, mfjax.Game)}
+    games = {name: game for name, game in games.items() if not game.is_stationary}
     for size in (3, 5, 7, 10):
         games[f"antisymmetric_{size}"] = mfjax.make("normal_form", matrix=antisymmetric(size, size))
     for states, actions, horizon in ((4, 3, 5), (6, 4, 10), (10, 3, 20)):
@@ -75,7 +76,7 @@ def main(
     seeds: int = 3,
     out: Path = OUT,
 ) -> None:
-    """By default, on every game whose states can be listed and on generated cyclic ones."""
+    """By default, on every game with a horizon and listed states, and on generated cyclic ones."""
     for name in solvers:
         report(name, measure({"dmomd": mfjax.DMOMD, "dafp": mfjax.DAFP}[name], games, seeds), out)
 

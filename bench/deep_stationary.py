@@ -18,7 +18,7 @@ from bench.timing import OUT, Row, report, timed
 from mfjax.catalog import SOLVERS
 from tests.helpers import reference
 
-DISCOUNTS = (0.9, 0.9, 0.9, 0.999, 0.999, 0.999, 0.99, 1.0, 1.0)
+DISCOUNTS = (0.9, 0.99, 0.999, 0.999, 0.999, 1.0)
 
 
 def _averse(base: Array, logarithmic: Array, linear: Array, t: Array, mu: Array) -> Array:

@@ -9,13 +9,15 @@ import pytest
 
 import mfjax
 from mfjax.games import GAMES
-from tests.helpers import KEY, monotone_game, random_policy
+from tests.helpers import KEY, monotone_game, random_policy, reference
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
-ENUMERABLE = [name for name, kind in GAMES.items() if issubclass(kind, mfjax.Game)]
+BENCH_MFG = [case["game"] for case in reference("bench_mfg").values()]
+NAMES = {name: pytest.param(name, marks=[pytest.mark.slow] * (name in BENCH_MFG)) for name in GAMES}
+ENUMERABLE = [NAMES[name] for name, kind in GAMES.items() if issubclass(kind, mfjax.Game)]
 
 
-@pytest.mark.parametrize("name", GAMES)
+@pytest.mark.parametrize("name", NAMES.values())
 def test_is_documented_and_passes_check(name):
     assert "Source:" in GAMES[name].__doc__
     mfjax.check(mfjax.make(name))

@@ -19,11 +19,12 @@ TINY = {"iterations": 2, "rounds": 1, "samples": 64, "updates": 2, "batch_size":
 SOLVERS = mfjax.DMOMD, mfjax.DAFP, mfjax.DFP, mfjax.DPI, mfjax.DBI
 
 
-def test_a_cut_episode_borrows_the_value_of_its_last_state():
+def test_a_cut_episode_borrows_the_value_of_its_last_state(quick_compilation):
     q, half = jnp.array([[1.0, 2.0], [3.0, 5.0], [6.0, 10.0]]), jnp.full((3, 2), 0.5)
     notes = Visit(*(table[:, None, None] for table in (q, jnp.log(half), half)))
     actions, rewards = jnp.array([[1, 0, 0], [10, 20, 1000]]).reshape(2, 3, 1, 1)
 
+    @jax.jit
     def targets(rewards, decay, relative):
         episodes = Episodes(None, actions, rewards, notes, None)
         return endless_retrace(BELLMAN, episodes, 0.9, decay, relative).ravel()
@@ -77,11 +78,11 @@ def test_every_solver_runs_as_published_on_particles(solver, quick_compilation):
     result = mfjax.train(config, KEY)
     assert result.flow.shape == (3, 1, 4)
     np.testing.assert_allclose(result.flow, mfjax.flow(game, result.policy), atol=0.03)
-    found = result.metrics["exploitability"][-1]
-    assert found == pytest.approx(mfjax.exploitability(game, result.policy), rel=1e-2)
+    found = float(result.metrics["exploitability"][-1])
+    assert found == pytest.approx(float(mfjax.exploitability(game, result.policy)), rel=1e-2)
 
 
-def test_dmomd_learns_an_average_reward_game():
+def test_dmomd_learns_an_average_reward_game(quick_compilation):
     game = monotone_game(horizon=None)
     config = mfjax.DMOMD(
         game, 100, samples=1024, batch_size=256, network=mfjax.MLP((16,)), optimizer=optax.adam
@@ -107,4 +108,4 @@ def test_approximate_exploitability_is_near_the_true_one():
         estimate = mfjax.approximate_exploitability(
             game, policy, jax.random.key(1), rounds=60, particles=5000
         )
-        assert estimate.lower_bound == pytest.approx(mfjax.exploitability(game, policy), rel=0.05)
+        np.testing.assert_allclose(estimate.lower_bound, mfjax.exploitability(game, policy), rtol=0.05)
