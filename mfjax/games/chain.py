@@ -50,7 +50,7 @@ class LasryLionsChain(Chain):
     Source: Bench-MFG's `lasry_lions_chain`.
     """
 
-    move_cost = 2.0
+    move_cost: float = 2.0
     attraction: float = real(default=3.0)
     """The weight of the squared distance to the middle."""
     aversion: float = real(default=40.0)
@@ -70,7 +70,7 @@ class MultipleEquilibria(Chain):
     Source: Bench-MFG's `multiple_equilibria`.
     """
 
-    move_cost = 4.0
+    move_cost: float = 4.0
     places: Array = array(default=(2.0, 4.0))
     """[n]: the states to gather at."""
     attraction: float = real(default=20.0)

@@ -39,7 +39,7 @@ class MFGarnet(RoundedGame, FreeStart):
 
     horizon = None
     discount = 0.9
-    rounded = False
+    rounded: bool = False
     size: int = count(default=100)
     """The number of states."""
     actions: int = count(default=6)
@@ -87,9 +87,9 @@ class MFGarnet(RoundedGame, FreeStart):
             weights = base * jnp.maximum(own + shared * crowd, 0)
         weights = weights.at[-1].add(weights.sum() == 0)  # With nowhere to go, the last state takes all.
         odds = weights / weights.sum()
-        return jnp.arange(self.size), jnp.diff(
-            self.chance(odds.cumsum()), prepend=0
-        ) if self.rounded else odds
+        if self.rounded:
+            odds = jnp.diff(self.chance(odds.cumsum()), prepend=0)
+        return jnp.arange(self.size), odds
 
     def reward(self, t: Array, population: Array, state: Array, action: Array, field: MeanField) -> Array:
         own, shared = self.tables.weights[2:].tolist()

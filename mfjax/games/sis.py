@@ -61,12 +61,12 @@ class SISEpidemic(RoundedGame, SIS):
 
     horizon = None
     discount = 0.9
-    rounded = False
-    initial_infected = 0.5
-    infection_rate = 0.8
-    recovery_rate = 0.1
-    infection_cost = 10.0
-    distancing_cost = 1.0
+    rounded: bool = False
+    initial_infected: float = 0.5
+    infection_rate: float = 0.8
+    recovery_rate: float = 0.1
+    infection_cost: float = 10.0
+    distancing_cost: float = 1.0
     levels: int = count(default=5, low=2)
     """The number of levels of contact."""
 

@@ -174,7 +174,7 @@ class QLearning(NamedTuple):
         States that nobody reaches are left out: at γ = 1 the value of a walled-in one would grow for ever.
         """
         game, coverage = self.settings.game, self.settings.coverage
-        if not game.is_stationary:
+        if not (game.is_stationary and isinstance(game, Game)):
             return None
         reached = jnp.sign(fields.mu[0] + rules.start(game))
         return (1 - coverage) * fields.mu[0] + coverage * normalise(reached, -1)

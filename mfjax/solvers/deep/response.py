@@ -1,7 +1,7 @@
 """Exploitability where states cannot be listed: what a freshly trained best response gains."""
 
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from mfjax.config import count
 from mfjax.meanfield.policies import Policy, as_policy
 from mfjax.meanfield.sampling import crowd_fields, follow, roll_out
 from mfjax.meanfield.stationary import lifetime
-from mfjax.models import Simulator
+from mfjax.models import Game, Simulator
 from mfjax.parts.networks import NetworkPolicy
 from mfjax.parts.q_learning import DeepSettings, QLearning
 
@@ -42,7 +42,7 @@ class BestResponse(DeepSettings):
             return discount ** jnp.arange(self.game.periods)
         half, t = steps // 2, jnp.arange(steps)
         shares = jnp.where(t < half, (1 - discount) * discount**t, discount**half / (steps - half))
-        return lifetime(self.game) * shares
+        return lifetime(cast(Game, self.game)) * shares
 
     def gain_over(self, policy: Policy, key: Array) -> Estimate:
         game, (crowd_key, network_key, learn_key, score_key) = self.game, jax.random.split(key, 4)
