@@ -78,7 +78,8 @@ class _File:
 
 def read_links(path: str | os.PathLike) -> Network:
     """A file with a line for each link."""
-    file, rows = _File(path), []
+    file = _File(path)
+    rows: list[list[float]] = []
     for content, comment in file.lines():
         named = [word.lower() for word in _IN_HEADERS.findall(content or comment)]
         if not rows and len(named) == len(set(named)) == 4:  # The header, with or without its mark.
