@@ -30,9 +30,9 @@ class OneShot(Game):
         return self._starts + self.num_actions
 
     def initial_distribution(self) -> Array:
-        return (
-            super().initial_distribution() if self.is_stationary else jax.nn.one_hot(0, self.num_states)[None]
-        )
+        if self.is_stationary:
+            return super().initial_distribution()
+        return jax.nn.one_hot(0, self.num_states)[None]
 
     def outcomes(
         self, t: Array, population: Array, state: Array, action: Array, field: MeanField
