@@ -195,7 +195,8 @@ class QLearning(NamedTuple):
             returns = sum_backwards(weights * rewards, jnp.full_like(rewards, game.discount))
             spread = jnp.sqrt(jnp.mean(returns**2))
             # A penalty that the policy has learnt to avoid is forgotten sooner than an ordinary peak.
-            kept = jnp.where(learner.spread > 100 * spread, 0.8, 0.98)
+            # A stationary law turns on ratios of rare moves, which a fast-shrinking unit would scramble.
+            kept = jnp.where(learner.spread > 100 * spread, 0.8, 0.999 if game.is_stationary else 0.98)
             learner = learner._replace(spread=jnp.maximum(spread, kept * learner.spread))
         unit = settings.unit(learner)
         # Near a pure policy the unit tends to 0, and an exploring action's reward would overflow.
