@@ -52,6 +52,7 @@ from .solvers.exact import Extragradient as Extragradient
 from .solvers.exact import FictitiousPlay as FictitiousPlay
 from .solvers.exact import FixedPoint as FixedPoint
 from .solvers.exact import InteriorPoint as InteriorPoint
+from .solvers.exact import LogitPath as LogitPath
 from .solvers.exact import MarketClearing as MarketClearing
 from .solvers.exact import MunchausenOMD as MunchausenOMD
 from .solvers.exact import OccupationMeasureInclusion as OccupationMeasureInclusion

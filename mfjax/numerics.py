@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.barriers import materialised
+from mfjax.barriers import materialised, opaque
 from mfjax.compiling import on_cpu
 
 _SHORT = 12
@@ -47,12 +47,18 @@ def _ties_share_the_derivative(
     return best, jnp.sum(normalise(ties, axis) * tangents[0], axis)
 
 
+def stored(scores: Array) -> Array:
+    """Finite `scores`, worked out once. Two copies may round differently, and then neither is the maximum."""
+    return opaque(materialised(scores))
+
+
 def first_best(scores: Array, axis: int) -> Array:
     """`argmax`, which XLA is slow at. 0 where a score is NaN."""
     count = scores.shape[axis]
     behind = jnp.expand_dims(
         jnp.arange(count, 0, -1, dtype=scores.dtype), range(1, scores.ndim - axis % scores.ndim)
     )
+    scores = stored(scores)
     is_best = scores == jnp.expand_dims(largest(scores, axis), axis)
     return (count - largest(is_best * behind, axis).astype(int)) % count
 

@@ -56,7 +56,9 @@ def _equilibrium(game: Game, temperature: Array | float, iterations: int) -> Arr
             return exact.centred(equation.value(q, log_pi, -2), mu)
 
         q = exact.backward(game, flow, policy, value_of, (log_policy, flow[:-1]))
-        return ExactState(policy, flow, None), q - temperature * jnp.where(legal, log_policy, 0)
+        # A stationary law leaves out the states that the crowd passes through, though they decide it.
+        weights = flow + game.is_stationary / game.num_states
+        return ExactState(policy, weights, None), q - temperature * jnp.where(legal, log_policy, 0)
 
     def residual(logits: Array) -> Array:
         log_policy = log_softmax(mask(logits, legal), -2)

@@ -15,9 +15,9 @@ from mfjax.meanfield.policies import uniform_policy
 from mfjax.models import Game
 from mfjax.runs.train import train
 from mfjax.solvers.base import Result, Solver
-from mfjax.solvers.exact import ExploitabilityDescent, Extragradient, InteriorPoint, MarketClearing
+from mfjax.solvers.exact import ExploitabilityDescent, Extragradient, InteriorPoint, LogitPath, MarketClearing
 from mfjax.solvers.exact.clearing import reads_one_number
-from mfjax.solvers.exact.interior import unknowns
+from mfjax.solvers.exact.linear_system import View
 from mfjax.solvers.exact.search import GoalSeeker
 
 type Stages = list[GoalSeeker]
@@ -27,9 +27,9 @@ def solve(game: Game, *, tolerance: float | None = None, iterations: int = 3000)
     """Check the game and return the best policy found. `Result.converged` says whether it is good enough.
 
     `Extragradient` runs first. If that does not converge, `ExploitabilityDescent` goes on from its best
-    policy. In a stationary game, `MarketClearing` and `InteriorPoint` precede them where they apply. Each has
-    `iterations` at most, and `tolerance` is a share of the uniform policy's exploitability. Except under
-    `jit` or `vmap`, the answer is scored in float64, and sought in it if float32 is too coarse.
+    policy. In a stationary game, `MarketClearing`, `InteriorPoint` and `LogitPath` come first where they
+    apply. Each has `iterations` at most, and `tolerance` is a share of the uniform policy's exploitability.
+    Except under `jit` or `vmap`, the answer is scored in float64, and sought in it if float32 is too coarse.
     """
     config = Extragradient(game, iterations, tolerance=tolerance)
     if not is_traced(config):
@@ -55,9 +55,11 @@ def _stages(config: Extragradient) -> Stages:
         return solver.replace(iterations=min(solver.iterations, config.iterations))
 
     if game.is_stationary:
-        size, table = unknowns(game), game.num_populations * game.num_actions * game.num_states
+        size, table = View(game).unknowns, game.num_populations * game.num_actions * game.num_states
         if size <= 4000 and size * table <= 2e9:  # An iteration then takes seconds at most.
-            stages[:0] = [limited(InteriorPoint, in_passing=weight) for weight in (1.0, 0.0)]
+            stages[:0] = [limited(LogitPath), limited(InteriorPoint)]
+            if game.num_actions <= 12:  # Among many actions, its steps are short.
+                stages[:0] = [limited(InteriorPoint, in_passing=1.0)]
         if is_traced(one_number := reads_one_number(game)) or one_number:
             stages[:0] = [limited(MarketClearing)]
     return [*stages, ExploitabilityDescent(game, config.iterations, tolerance=config.tolerance)]
@@ -94,7 +96,9 @@ def _run(config: Solver) -> Result:
 
 def _search_from_float32(game: Game, stages: Stages) -> Result:
     """Search in float32 as far as that is worth trying, and in float64 if it did not do."""
-    first = list(itertools.takewhile(lambda solver: not isinstance(solver, InteriorPoint), stages))
+    first = list(
+        itertools.takewhile(lambda solver: not isinstance(solver, InteriorPoint | LogitPath), stages)
+    )
     needs_digits = len(first) < len(stages) and works_in_float64(game)
     if needs_digits and not first:
         return _search_in_float64(game, stages)

@@ -1,5 +1,6 @@
 """One agent's decision problem in a crowd that does not change. Policies are [P, A, S]."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ from jax import Array
 from mfjax.meanfield.rules import finite_rewards, kernels, start
 from mfjax.models import Game, MeanField
 from mfjax.numerics import first_best, normalise
-from mfjax.operators.chains import Chain, Matrix, Steps
+from mfjax.operators.chains import LONGEST, Chain, Matrix, Steps
 from mfjax.operators.kernels import Dense, Kernel, Sparse
 
 _FEW_STATES = 300
@@ -37,6 +38,10 @@ class Frozen(NamedTuple):
     @property
     def is_small(self) -> bool:
         return isinstance(self.kernel, Dense) or self.game.num_states <= _FEW_STATES
+
+    @property
+    def fits_matrix(self) -> bool:
+        return self.game.num_populations * self.game.num_states**2 <= 4096**2
 
     def chain(self, policy: Array) -> Chain:
         """The chain of an agent who follows `policy`."""
@@ -67,19 +72,28 @@ class Frozen(NamedTuple):
 
     def law(self, policy: Array) -> Array:
         """The long-run law of an agent who follows `policy` from the initial distribution."""
+        origin = start(self.game)
+        if self.is_small:
+            return self.matrix(policy).law(origin)
+        # Steps overlook moves rarer than rounding. If those matter, another start leads elsewhere.
+        tilted = normalise(origin + jnp.arange(origin.shape[-1]) / origin.shape[-1] ** 2, -1)
+        law, other = self._laws_by_steps(policy, jnp.stack([origin, tilted]))
+        if not self.fits_matrix:
+            return law
+        doubtful = jnp.abs(law - other).sum(-1).max() > jnp.finfo(law.dtype).eps ** 0.5
+        return jax.lax.fori_loop(0, doubtful.astype(int), lambda *_: self.matrix(policy).law(origin), law)
 
+    def _laws_by_steps(self, policy: Array, origins: Array) -> Array:
         def by_all_actions() -> Array:
-            return self.chain(policy).law(start(self.game))
+            # Give up when the matrix would have been as quick.
+            longest = self.game.num_states**2 // (10 * self.game.num_actions) if self.fits_matrix else LONGEST
+            return jax.lax.map(partial(Steps(self.kernel, policy).law, longest=longest), origins)
 
-        if self.is_small or self.game.num_actions < 10:
+        if self.game.num_actions < 10:
             return by_all_actions()
         # Equilibria among many actions mostly mix two at most.
-        actions = jnp.stack(
-            [first_best(jnp.sign(policy), -2), -1 - first_best(jnp.sign(policy[:, ::-1]), -2)], 1
-        )
-        actions %= self.game.num_actions
-        chances = normalise(jnp.take_along_axis(policy, actions, 1), 1)
+        first, last = (first_best(jnp.sign(ordered), -2) for ordered in (policy, policy[:, ::-1]))
+        actions = jnp.stack([first, self.game.num_actions - 1 - last], 1)
+        chain = self._short_steps(actions, normalise(jnp.take_along_axis(policy, actions, 1), 1))
         few = jnp.all(jnp.sum(policy != 0, -2) <= 2)
-        return jax.lax.cond(
-            few, lambda: self._short_steps(actions, chances).law(start(self.game)), by_all_actions
-        )
+        return jax.lax.cond(few, lambda: jax.lax.map(chain.law, origins), by_all_actions)

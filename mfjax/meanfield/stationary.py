@@ -12,7 +12,7 @@ from jax.lax import stop_gradient
 from mfjax.meanfield.frozen import Frozen, now
 from mfjax.meanfield.rules import losses, mean_field
 from mfjax.models import Game
-from mfjax.numerics import first_best, mask, total
+from mfjax.numerics import first_best, mask, stored, total
 from mfjax.operators.chains import Chain
 
 
@@ -48,7 +48,7 @@ class Values(NamedTuple):
         """Q, less a constant for each state."""
         discount = problem.game.discount
         q = self.near(problem) + discount / jnp.maximum(1 - discount, 1e-8) * self.far(problem)
-        return jnp.where(problem.game.legal_table(), q, 0)
+        return stored(jnp.where(problem.game.legal_table(), q, 0))
 
 
 type Rule = Callable[[Values], tuple[Array, Array]]
@@ -122,7 +122,7 @@ def q_values(game: Game, mu: Array, policy: Array, value_of: Callable[[Array], A
     """Q = r + γ P value_of(Q), less a constant for each state, in the crowd `mu` that follows `policy`."""
 
     def rule(problem: Frozen, values: Values) -> tuple[Array, Array]:
-        value, slope = jax.vjp(value_of, values.near(problem))
+        value, slope = jax.vjp(value_of, stored(values.near(problem)))
         return value, slope(jnp.ones_like(value))[0]
 
     problem = Frozen.at(game, mean_field(mu, policy))

@@ -22,6 +22,8 @@ type Linear = Callable[[Array], Array]
 NEVER = 1e-24
 """A move that is less likely than this counts as impossible."""
 _BLOCK = 32
+LONGEST = 2**13
+"""The most steps in one round of `iterate`."""
 
 
 class Chain(Protocol):
@@ -49,7 +51,7 @@ class Matrix(NamedTuple):
         limit = jax.vmap(_limit, (0, None))(self.transitions, ending)
         for _ in range(2):  # Once leaves a trace in transient states, which a logarithm would see.
             start = jnp.einsum("px,pxy->py", start, limit, precision="highest")
-        return start
+        return jnp.where(start < 1e-6 * NEVER, 0, start)
 
     def gain(self, rewards: Array) -> Array:
         return jnp.einsum("pxy,py->px", jax.vmap(_limit)(self.transitions), rewards, precision="highest")
@@ -105,8 +107,11 @@ class Steps(NamedTuple):
     def pull(self, values: Array) -> Array:
         return total(self.policy * self.kernel.pull(values), -2)
 
-    def law(self, start: Array) -> Array:
-        return as_law(iterate(lambda mu: mu - self.push(mu), jnp.zeros_like(start), start))
+    def law(self, start: Array, longest: int = LONGEST) -> Array:
+        def system(mu: Array) -> Array:
+            return mu - self.push(mu) + mu.sum(-1, keepdims=True) * start  # The last term holds the sum at 1.
+
+        return as_law(iterate(system, start, start, longest=longest))
 
     def gain(self, rewards: Array) -> Array:
         return iterate(lambda values: values - self.pull(values), jnp.zeros_like(rewards), rewards)
@@ -128,7 +133,7 @@ def as_law(masses: Array) -> Array:
 
 
 def iterate(
-    system: Linear, target: Array, first: Array, tolerance: float = 0.0, longest: int = 2**15
+    system: Linear, target: Array, first: Array, tolerance: Array | float = 0.0, longest: int = LONGEST
 ) -> Array:
     """The x with system(x) = target that lies in `first` + the range of `system`, which is like I − M.
 
@@ -172,7 +177,11 @@ def deviation(system: Linear, masses: Array) -> Array:
     """Σ_t masses · (M^t − Π), where `system` is I − M: how much longer they stay than in the long run."""
 
     def solve(system: Linear, masses: Array) -> Array:
+        def invert(_: Array, target: Array) -> Array:
+            noise = 2 * jnp.finfo(target.dtype).eps * jnp.abs(masses).max() / (jnp.abs(target).max() + 1e-30)
+            return iterate(system, target, jnp.zeros_like(target), noise)
+
         # The first pass takes out masses · Π, for which the second has no solution.
-        return jax.lax.fori_loop(0, 2, lambda _, x: iterate(system, x, jnp.zeros_like(x)), system(masses))
+        return jax.lax.fori_loop(0, 2, invert, system(masses))
 
     return jax.lax.custom_linear_solve(system, masses, solve, solve)

@@ -11,6 +11,7 @@ from mfjax.solvers.exact.clearing import MarketClearing
 from mfjax.solvers.exact.extragradient import Extragradient
 from mfjax.solvers.exact.gradient import ExploitabilityDescent
 from mfjax.solvers.exact.interior import InteriorPoint
+from mfjax.solvers.exact.logit_path import LogitPath
 from mfjax.solvers.exact.mirror_descent import OMD, MunchausenOMD
 from mfjax.solvers.exact.occupancy import MFOMO, OccupationMeasureInclusion
 from mfjax.solvers.exact.social import SocialOptimum

@@ -14,8 +14,9 @@ from mfjax.meanfield import rules, stationary
 from mfjax.meanfield.frozen import Frozen
 from mfjax.meanfield.stationary import Values
 from mfjax.models import Game, MeanField
+from mfjax.numerics import mask, softmax
 from mfjax.solvers.exact.base import ExactState
-from mfjax.solvers.exact.proposals import Proposer
+from mfjax.solvers.exact.proposals import Proposer, Standing
 
 _MOST_TRIALS = 100
 
@@ -69,27 +70,74 @@ class Bracket(NamedTuple):
         )
 
 
+class Cleared(NamedTuple):
+    """Where the search ended."""
+
+    crowd: MeanField
+    values: Values
+    actions: Array
+    """[2, P, S]: the responses on either side."""
+    share: Array
+    """Of the second."""
+
+
 class MarketClearing(Proposer):
     """For stationary games whose rules read the crowd through one number, such as a price.
 
     It brackets the number at which a best response reproduces it, and mixes the responses on either side. The
-    whole search is one iteration.
+    whole search is one iteration, and a second may mend its policy.
     """
 
-    iterations: int = count(default=1, low=0)
+    iterations: int = count(default=2, low=0)
 
-    def propose(self, state: ExactState, iteration: Array) -> tuple[None, Array, Array]:
+    def weight_in_passing(self, iteration: Array) -> Array:
+        return iteration < 2
+
+    def first_iterate(self, policy: Array) -> Cleared:
+        start = rules.start(self.game)
+        actions = jnp.zeros((2, *start.shape), int)
+        return Cleared(rules.mean_field(start, policy), Values.zero(self.game), actions, jnp.zeros(()))
+
+    def propose(self, state: ExactState[Standing], iteration: Array) -> tuple[Cleared, Array, Array]:
+        policy, cleared = jax.lax.cond(iteration == 1, self.clear, self.join_classes, state)
+        return cleared, policy, iteration > 1
+
+    def is_unfinished(self, standing: Standing) -> Array:
+        return super().is_unfinished(standing) & ~(standing.best.gap < self.goal(standing) / 4)
+
+    def join_classes(self, state: ExactState[Standing]) -> tuple[Array, Cleared]:
+        """With several recurrent classes, the mixed policy need not lead from `initial` to the mixed law.
+
+        Add a little of a stationary law that joins them all, and the sum is the only law of its own policy.
+        """
+        game, cleared = self.game, state.memory.iterate
+        problem = Frozen.at(game, cleared.crowd)
+        if not problem.fits_matrix:
+            return state.policy, cleared
+        q = mask(cleared.values.q(problem), game.legal_table())
+        careless = softmax(10 * q / state.memory.stakes.ordinary, -2)
+        policies = jnp.append(jax.nn.one_hot(cleared.actions, game.num_actions, axis=-2), careless[None], 0)
+        laws = jax.lax.map(
+            lambda policy: problem.matrix(policy).law(rules.start(game))[:, None] * policy, policies
+        )
+        joined = _between(laws[0], laws[1], cleared.share) + 1e-6 * laws[2]
+        return self.policy_of(joined[None], careless), cleared
+
+    def clear(self, state: ExactState[Standing]) -> tuple[Array, Cleared]:
         game, eps = self.game, jnp.finfo(state.flow.dtype).eps
         first = rules.mean_field(state.flow[0], state.policy[0])
 
         def narrow(carry: tuple) -> tuple:
             bracket, last, unit, trials = carry
-            onward = optax.tree.where(trials == 0, first, last.response)
+            # Only halfway, since a response may be extreme, such as saving nothing, and prices with it.
+            onward = _between(last.crowd, last.response, 0.5 * (trials > 0))
             crowd = optax.tree.where(jnp.isnan(bracket.share), onward, bracket.next_crowd())
             problem = Frozen.at(game, crowd)
             values = stationary.optimal_values(problem, last.values)
             actions = stationary.greedy(problem, values)[1]
-            trial = Trial(crowd, values, actions, problem.pure_chain(actions).law(last.mu), last.excess)
+            trial = Trial(
+                crowd, values, actions, problem.pure_chain(actions).law(rules.start(game)), last.excess
+            )
             change = optax.tree.sub(trial.response, crowd)
             unit = optax.tree.where(trials == 0, change, unit)
             trial = trial._replace(excess=_compare(problem, values, change, unit)[0])
@@ -98,18 +146,20 @@ class MarketClearing(Proposer):
         def unfinished(carry: tuple) -> Array:
             bracket, last, _, trials = carry
             width = jnp.abs(bracket.share * 0 + bracket.short.crowd.mu - bracket.over.crowd.mu).sum()
-            tight = (width < eps**0.5 / 30) | (jnp.abs(last.excess) < 8 * eps)
+            tight = jnp.fmin(width, jnp.abs(last.excess)) < eps**0.5 / 30
             return ~tight & (trials < _MOST_TRIALS)
 
         blank = Trial(first, Values.zero(game), jnp.zeros(first.mu.shape, int), first.mu, jnp.array(jnp.nan))
         start = Bracket(blank, blank, jnp.zeros(())), blank, first, 0
         bracket, last, *_ = jax.lax.while_loop(unfinished, narrow, start)
-        mixed = _between(bracket.short.response, bracket.over.response, bracket.share)
-        law = jnp.where(jnp.isnan(bracket.share), last.response.joint, mixed.joint).swapaxes(-1, -2)
-        return None, self.policy_of(law[None], last.policy), jnp.array(True)
+        short, over = optax.tree.where(jnp.isnan(bracket.share), (last, last), bracket[:2])
+        share = jnp.nan_to_num(bracket.share)
+        law = _between(short.response, over.response, share).joint.swapaxes(-1, -2)
+        cleared = Cleared(last.crowd, last.values, jnp.stack([short.actions, over.actions]), share)
+        return self.policy_of(law[None], _between(short.policy, over.policy, share)), cleared
 
 
-def _between(one: MeanField, other: MeanField, share: Array) -> MeanField:
+def _between[Tree](one: Tree, other: Tree, share: Array) -> Tree:
     return jax.tree.map(lambda x, y: (1 - share) * x + share * y, one, other)
 
 

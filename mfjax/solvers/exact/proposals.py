@@ -35,8 +35,7 @@ class Proposer(GoalSeeker):
         super().validate()
         self.require(self.game.is_stationary, "the game must be stationary, with horizon=None")
 
-    @property
-    def weight_in_passing(self) -> Array | float:
+    def weight_in_passing(self, iteration: Array) -> Array | float:
         return 1.0
 
     def first_iterate(self, policy: Array) -> Any:
@@ -45,6 +44,13 @@ class Proposer(GoalSeeker):
     @abc.abstractmethod
     def propose(self, state: ExactState[Standing], iteration: Array) -> tuple[Any, Array, Array]:
         """The next iterate, a policy [T, P, A, S], and whether that is the last, which wins near ties."""
+
+    def is_sharp(self, standing: Standing) -> Array:
+        """Whether the best is a hundred times better than the goal, which takes Newton few more steps."""
+        return standing.best.gap < jnp.maximum(self.goal(standing) / 100, standing.best.rounding)
+
+    def is_unfinished(self, standing: Standing) -> Array:
+        return ~standing.finished
 
     def init(self, key: Array) -> ExactState:
         policy, start, unknown = self.first_policy(), rules.start(self.game), jnp.full((), jnp.nan)
@@ -67,15 +73,16 @@ class Proposer(GoalSeeker):
             )
             candidate = self.adopt(policy)
             found = stationary.regret(self.game, candidate.flow[0], policy[0])
-            passing = jnp.where(self.weight_in_passing > 0, self.weight_in_passing * found.in_passing, 0)
+            weight = self.weight_in_passing(iteration)
+            passing = jnp.where(weight > 0, weight * found.in_passing, 0)
             score = Score(
                 found.exploitability + passing, found.rounding, {"exploitability": found.exploitability}
             )
             kept = (
-                is_first | self.beats(score, standing.best) | (last & (score.gap < self.goal(standing) / 4))
+                is_first | self.beats(score, standing.best) | (last & (score.gap < self.goal(standing) / 50))
             )
             candidate = candidate._replace(memory=standing._replace(best=score, response=found.response))
             state = optax.tree.where(kept, candidate, state)
             return state._replace(memory=state.memory._replace(iterate=iterate, finished=last))
 
-        return while_unfinished(~state.memory.finished, search, state)
+        return while_unfinished(self.is_unfinished(state.memory), search, state)

@@ -49,7 +49,7 @@ class GoalSeeker(ExactSolver):
     tolerance: float | None = real(default=None, low=0)
     """Converge at this share of the uniform policy's exploitability, penalties left out. By default 10⁻⁴.
     Unless it is larger, the search goes on to a quarter of the default, and for as long as exploitability
-    halves every 100 iterations."""
+    halves every 100 iterations, or as few as 10 if a policy has millions of entries."""
 
     @property
     def share(self) -> Array | float:
@@ -64,9 +64,10 @@ class GoalSeeker(ExactSolver):
         # do if it is small beside what other policies lose, or is no more than float64 would leave.
         stakes, eps = search.stakes, jnp.finfo(search.best.rounding.dtype).eps
         size = search.best.rounding / eps
+        if self.game.is_stationary:  # There the uniform policy may also lose nothing by ending in a trap.
+            slight = self.game.weigh(stakes.ordinary).mean() / 30
+            return self.share * jnp.where(stakes.uniform > 1e-5 * slight, stakes.uniform, slight)
         harmless = self.share * (stakes.elsewhere / 30 + 1e-10 * size)
-        if self.game.is_stationary:  # There the uniform policy may lose nothing by ending in a trap.
-            return jnp.where(stakes.uniform > 1e-3 * harmless, self.share * stakes.uniform, harmless)
         return jnp.maximum(
             self.share * stakes.uniform,
             jnp.minimum(eps * (4 * size + self.game.weigh(stakes.ordinary).mean()), harmless),
@@ -126,7 +127,9 @@ class Searcher(GoalSeeker):
 
     def is_unfinished(self, search: Search) -> Array:
         (gap, rounding, _), goal = search.best, self.goal(search)
-        improving = search.waited < _PATIENCE
+        game = self.game  # Where an iteration is dear, polishing must pay off sooner.
+        entries = game.periods * game.num_populations * game.num_actions * game.num_states
+        improving = search.waited < min(_PATIENCE, max(10, _PATIENCE * 10**6 // entries))
         polishing = (self.share <= _CONVERGED) & (improving | (gap * self.share > goal * _CONVERGED / 4))
         return ((gap + rounding > goal) | polishing) & (improving | (gap > rounding))
 
