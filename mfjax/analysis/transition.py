@@ -25,7 +25,7 @@ def transition(before: Game, after: Game, *, horizon: int) -> Transition:
         raise ValueError(f"both games must have the same populations and states, got [P, S] = {shapes}")
     old, new = (_equilibrium(game, name) for game, name in ((before, "before"), (after, "after")))
     values = _values(after, new.policy, new.flow, horizon)
-    return Transition(horizon, after.discount, after, initial=old.flow[:, 0], final_values=values)
+    return Transition(horizon, after.discount, after, old.flow[:, 0], values, new.policy[:, 0])
 
 
 def _equilibrium(game: Game, name: str) -> Result:

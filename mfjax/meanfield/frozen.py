@@ -1,10 +1,12 @@
 """One agent's decision problem in a crowd that does not change. Policies are [P, A, S]."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from mfjax.meanfield.rules import finite_rewards, kernels, start
@@ -75,25 +77,27 @@ class Frozen(NamedTuple):
         origin = start(self.game)
         if self.is_small:
             return self.matrix(policy).law(origin)
-        # Steps overlook moves rarer than rounding. If those matter, another start leads elsewhere.
-        tilted = normalise(origin + jnp.arange(origin.shape[-1]) / origin.shape[-1] ** 2, -1)
-        law, other = self._laws_by_steps(policy, jnp.stack([origin, tilted]))
+        by_steps, tilt = self._law_by_steps(policy), np.random.default_rng(0).random(origin.shape) ** 30
         if not self.fits_matrix:
-            return law
-        doubtful = jnp.abs(law - other).sum(-1).max() > jnp.finfo(law.dtype).eps ** 0.5
+            return by_steps(origin)
+
+        def settle(origin: Array, _: None) -> tuple[Array, Array]:
+            law = by_steps(origin)
+            return normalise((tilt + 1e-6) * (law > 0), -1), law
+
+        # Steps overlook moves rarer than rounding. If those matter, another start leads elsewhere.
+        law, other = jax.lax.scan(settle, origin, length=2)[1]
+        doubtful = jnp.abs(law - other).sum(-1).max() > jnp.finfo(law.dtype).eps ** 0.4
         return jax.lax.fori_loop(0, doubtful.astype(int), lambda *_: self.matrix(policy).law(origin), law)
 
-    def _laws_by_steps(self, policy: Array, origins: Array) -> Array:
-        def by_all_actions() -> Array:
-            # Give up when the matrix would have been as quick.
-            longest = self.game.num_states**2 // (10 * self.game.num_actions) if self.fits_matrix else LONGEST
-            return jax.lax.map(partial(Steps(self.kernel, policy).law, longest=longest), origins)
-
-        if self.game.num_actions < 10:
-            return by_all_actions()
+    def _law_by_steps(self, policy: Array) -> Callable[[Array], Array]:
+        states, actions = self.game.num_states, self.game.num_actions
+        longest = states**2 // (10 * actions) if self.fits_matrix else LONGEST  # Then the matrix is as quick.
+        by_all_actions = partial(Steps(self.kernel, policy).law, longest=longest)
+        if actions < 10:
+            return by_all_actions
         # Equilibria among many actions mostly mix two at most.
         first, last = (first_best(jnp.sign(ordered), -2) for ordered in (policy, policy[:, ::-1]))
-        actions = jnp.stack([first, self.game.num_actions - 1 - last], 1)
-        chain = self._short_steps(actions, normalise(jnp.take_along_axis(policy, actions, 1), 1))
-        few = jnp.all(jnp.sum(policy != 0, -2) <= 2)
-        return jax.lax.cond(few, lambda: jax.lax.map(chain.law, origins), by_all_actions)
+        taken = jnp.stack([first, actions - 1 - last], 1)
+        chain = self._short_steps(taken, normalise(jnp.take_along_axis(policy, taken, 1), 1))
+        return partial(jax.lax.cond, jnp.all(jnp.sum(policy != 0, -2) <= 2), chain.law, by_all_actions)

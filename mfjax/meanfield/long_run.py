@@ -62,12 +62,18 @@ def _stride_on(game: Game, policy: Array, mu: Array) -> Array:
 
     def stride(carry: tuple) -> tuple:
         mu, previous, ending, most, count, _ = carry
-        move = Frozen.at(game, mean_field(mu, policy)).matrix(policy).law(mu, ending) - mu
-        size = jnp.abs(move).sum(-1).max()
+
+        def ahead(crowd: Array, _: None) -> tuple[Array, Array]:
+            return (Frozen.at(game, mean_field(crowd, policy)).matrix(policy).law(mu, ending),) * 2
+
+        # Under the transitions at the start of the stride, and under those at its end.
+        there, again = jax.lax.scan(ahead, mu, length=2)[1]
+        size, error = (jnp.abs(x - there).sum(-1).max() for x in (mu, again))
         rested = (size < enough) & (ending <= NEVER)
-        most = jnp.where(jnp.sum(move * previous) < 0, most / 2, most)  # It has overshot.
-        mu, previous = optax.tree.where(size < 2 * most, (as_law(mu + move), move), (mu, 0 * move))
-        ending = jnp.maximum(ending * jnp.where(size < 2 * most, jnp.maximum(size / most, 1e-4), 30), NEVER)
+        most = jnp.where(jnp.sum((there - mu) * previous) < 0, most / 2, most)  # It has overshot.
+        strain = jnp.maximum(size / most, error / (size / 10 + 1e-6))
+        mu, previous = optax.tree.where(strain < 2, (as_law(there), there - mu), (mu, 0 * mu))
+        ending = jnp.maximum(ending * jnp.where(strain < 2, jnp.maximum(strain, 1e-3), 10), NEVER)
         return mu, previous, ending, most, count + 1, ~rested & (most > enough) & (count < 1000)
 
     first = mu, 0 * mu, jnp.full((), NEVER), jnp.full((), 0.004), now(), jnp.array(True)
@@ -104,7 +110,7 @@ def _law_derivative(primals: tuple[Game, Array], tangents: tuple[Game, Array]) -
     def system(change: Array) -> Array:
         return change - slope(change)
 
-    passing = deviation(system, start(game))
+    passing = deviation(system, start(game) - mu)
 
     def arrivals(game: Game, policy: Array) -> tuple[Array, Array]:
         kernel = kernels(game)(now(), mean_field(mu, policy))

@@ -10,9 +10,9 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from mfjax.meanfield.frozen import Frozen, now
-from mfjax.meanfield.rules import losses, mean_field
+from mfjax.meanfield.rules import INFINITE_LOSS, losses, mean_field
 from mfjax.models import Game
-from mfjax.numerics import first_best, mask, stored, total
+from mfjax.numerics import first_best, largest, mask, stored, total
 from mfjax.operators.chains import Chain
 
 
@@ -122,7 +122,10 @@ def q_values(game: Game, mu: Array, policy: Array, value_of: Callable[[Array], A
     """Q = r + γ P value_of(Q), less a constant for each state, in the crowd `mu` that follows `policy`."""
 
     def rule(problem: Frozen, values: Values) -> tuple[Array, Array]:
-        value, slope = jax.vjp(value_of, stored(values.near(problem)))
+        # A forbidden action stays as bad as it is, but does not swamp the values of all that lead to it.
+        q = stored(values.near(problem))
+        best = largest(mask(q, game.legal_table()), -2)[:, None]
+        value, slope = jax.vjp(value_of, stored(jnp.where(q < best - INFINITE_LOSS, best, q)))
         return value, slope(jnp.ones_like(value))[0]
 
     problem = Frozen.at(game, mean_field(mu, policy))

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from mfjax.config import require_known
@@ -67,6 +68,15 @@ class ProductGame(Game):
             self.chosen, "give `num_actions`, or name the coordinate that an action sets as `chosen`"
         )
         return self.layout[self._axis(str(self.chosen))]
+
+    def require_sound(self) -> None:
+        if not self.overrides(ProductGame, "moves"):
+            return
+        zero, game = jnp.zeros((), int), self.on_device()
+        joint = jnp.ones((self.num_populations, self.num_states, self.num_actions))
+        for name in jax.eval_shape(game.moves, zero, zero, zero, zero, MeanField(joint[..., 0], joint)):
+            rising = np.all(np.diff(self.grid(name)) > 0)
+            self.require(rising, f"the values of {name} must increase, since `moves` sets it")
 
     def grid(self, name: str) -> Array:
         """[n]: the values of one coordinate."""

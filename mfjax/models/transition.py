@@ -7,6 +7,7 @@ from jax import Array
 
 from mfjax.config import array, count
 from mfjax.models.game import Game, MeanField
+from mfjax.numerics import largest, mask
 from mfjax.operators.kernels import Kernel
 
 
@@ -18,12 +19,15 @@ class Transition(Game):
     initial: Array = array(default=None)
     """[P, S]: μ_0."""
     final_values: Array = array(default=None)
-    """[P, S]: what each state is worth at time T."""
+    """[P, S]: what each state is worth at time T + 1."""
+    final_policy: Array = array(default=None)
+    """[P, S, A]: how the others act at time T."""
 
     def validate(self) -> None:
         shape = (self.num_populations, self.num_states)
         self.require_distribution("initial", self.initial, shape)
         self.require_shape("final_values", shape)
+        self.require_shape("final_policy", (*shape, self.num_actions))
 
     @property
     def masses(self) -> Any:  # type: ignore[override]
@@ -55,7 +59,15 @@ class Transition(Game):
         return jnp.asarray(self.initial)
 
     def terminal_reward(self, population: Array, state: Array, field: MeanField) -> Array:
-        return jnp.asarray(self.final_values)[population, state]
+        return self.terminal_table(field)[population, state]
+
+    def terminal_table(self, field: MeanField) -> Array:
+        """One more best choice in the crowd of time T. Values that ignored it would leave that crowd open."""
+        t, field = jnp.zeros((), int), MeanField(field.mu, field.mu[..., None] * self.final_policy)
+        q = self.reward_table(t, field) + self.kernel(t, field).pull(
+            self.discount * jnp.asarray(self.final_values)
+        )
+        return largest(mask(q, self.legal_table()), -2)
 
     def observe(self, state: Array) -> Array:
         return self.after.observe(state)

@@ -111,7 +111,8 @@ class Steps(NamedTuple):
         def system(mu: Array) -> Array:
             return mu - self.push(mu) + mu.sum(-1, keepdims=True) * start  # The last term holds the sum at 1.
 
-        return as_law(iterate(system, start, start, longest=longest))
+        noise = jnp.finfo(start.dtype).eps * (self.policy.shape[-2] - 1) ** 0.5  # Of a sum over the actions.
+        return as_law(iterate(system, start, start, noise, longest))
 
     def gain(self, rewards: Array) -> Array:
         return iterate(lambda values: values - self.pull(values), jnp.zeros_like(rewards), rewards)

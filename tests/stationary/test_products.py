@@ -1,0 +1,92 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import mfjax
+from tests.helpers import random_policy
+
+WEALTH = np.array([0.0, 0.5, 1.5, 4.0])
+LUCK = np.array([[[0.7, 0.3], [0.4, 0.6]], [[0.2, 0.8], [0.5, 0.5]]])
+LOSS = 0.9 * np.eye(4) + 0.1 * np.eye(4)[0]
+
+
+class Saver(mfjax.ProductGame):
+    """One coordinate is moved and shocked, one chosen and one only shocked."""
+
+    chosen, num_populations, masses = "effort", 2, np.array([1.0, 3.0])
+
+    def coordinates(self):
+        return {"wealth": WEALTH, "effort": [0, 1, 2], "luck": [0.5, 1.0]}
+
+    def moves(self, t, population, state, action, field):
+        own = self.at(state)
+        return {"wealth": 0.8 * own.wealth + own.luck * action - 0.1 * self.mean("wealth", field.mu)}
+
+    def shocks(self, t, population, field):
+        return {"luck": jnp.asarray(LUCK)[population], "wealth": LOSS}
+
+    def reward(self, t, population, state, action, field):
+        return self.at(state).wealth - action**2
+
+
+class Chooser(Saver):
+    moves = mfjax.ProductGame.moves
+
+
+def listed(game):
+    """The same rules, through `outcomes` alone."""
+
+    class Listed(type(game)):
+        kernel = mfjax.Game.kernel
+
+    return Listed(horizon=game.horizon, discount=game.discount)
+
+
+def test_the_flow_matches_a_loop_over_states():
+    game = Saver(horizon=2)
+    policy, mu = random_policy(game), np.full((2, 4, 3, 2), 1 / 24)
+    for t in range(2):
+        mean, later = [0.25, 0.75] @ mu.sum((2, 3)) @ WEALTH, np.zeros_like(mu)
+        for p, w, e, z, a in np.ndindex(2, 4, 3, 2, 3):
+            aim = 0.8 * WEALTH[w] + [0.5, 1.0][z] * a - 0.1 * mean
+            split = np.array([np.interp(aim, WEALTH, point) for point in np.eye(4)])
+            later[p, :, a] += (
+                mu[p, w, e, z] * policy[p, t, 6 * w + 2 * e + z, a] * np.outer(split @ LOSS, LUCK[p, z])
+            )
+        mu = later
+    np.testing.assert_allclose(mfjax.flow(game, policy)[:, -1], mu.reshape(2, 24), atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [Saver, Chooser])
+def test_the_kernel_agrees_with_the_outcomes(kind, quick_compilation):
+    game = kind(horizon=3)
+    policy = random_policy(game)
+    assert mfjax.exploitability(game, policy) == pytest.approx(
+        float(mfjax.exploitability(listed(game), policy)), rel=1e-5
+    )
+
+
+@pytest.mark.parametrize(("value", "mean"), [(-1, 0), (0, 0), (0.5, 0.5), (2.2, 2.2), (4, 4), (9, 4)])
+def test_a_lottery_keeps_the_mean_inside_the_grid(value, mean):
+    places, odds = mfjax.lottery(WEALTH, value)
+    assert odds.min() >= 0
+    assert (odds.sum(), odds @ WEALTH[places]) == pytest.approx((1, mean))
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        ({"chosen": "efort"}, "unknown coordinate of Faulty 'efort'"),
+        ({"chosen": None}, "give `num_actions`"),
+        ({"chosen": "wealth"}, "cannot also set it"),
+        ({"shocks": lambda *_: {"luck": np.eye(3)}}, r"shock to luck must have shape \(2, 2\)"),
+        ({"shocks": lambda *_: {"luck": np.ones((2, 2))}}, "probabilities sum to 2"),
+        (
+            {"coordinates": lambda _: {"wealth": WEALTH[::-1], "effort": [0], "luck": [1, 2]}},
+            "wealth must increase",
+        ),
+    ],
+)
+def test_impossible_input_is_named(rules, message, quick_compilation):
+    with pytest.raises(ValueError, match=message):
+        mfjax.check(type("Faulty", (Saver,), rules)())
