@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
@@ -34,3 +35,13 @@ def _adjoint_transposed(linear: Callable, adjoint: Callable, primals: tuple, tan
         return jax.jvp(linear, primals, filled)
     image = with_adjoint(linear, adjoint, *primals)
     return image, jax.vjp(functools.partial(adjoint, primals[0]), image)[1](tangents[1])[0]
+
+
+def only_if(needed: Array, compute: Callable[[Any], Array], inputs: Any, otherwise: Array) -> Array:
+    """`compute(inputs)` if `needed`. Under `vmap`, unlike `cond`, it is skipped if no run needs it."""
+
+    def turn(count: Array, _: Array) -> Array:
+        # Tied to the count, or XLA would move all of the work out of a loop that may have no turn.
+        return compute(jax.tree.map(lambda x: jnp.where(count == 0, x, jnp.zeros_like(x)), inputs))
+
+    return jax.lax.fori_loop(0, needed.astype(int), turn, otherwise)

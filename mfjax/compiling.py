@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import psutil
 
 _PROGRAMS_KEPT = 50
 """Each takes hundreds of memory maps, and Linux ends a process that has 65,530. JAX alone would keep all."""
@@ -25,6 +26,9 @@ def compiler_options() -> dict[str, Any]:
     elif on_cpu() and not jax.config.read("jax_disable_most_optimizations"):
         # LLVM's higher levels take a quarter longer and gain nothing. By default it uses half of AVX-512.
         options = {"xla_backend_optimization_level": 1, "xla_cpu_prefer_vector_width": 512}
+    if on_cpu() and psutil.LINUX and len(os.sched_getaffinity(0)) == 1:
+        # On one core, YNNPACK's buffers are freed only when the program ends, which a long one never does.
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""
     chosen = os.environ.get("XLA_FLAGS", "")
     return {name: value for name, value in options.items() if name not in chosen and _is_known(name, value)}
 

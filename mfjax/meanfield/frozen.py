@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mfjax.barriers import only_if
 from mfjax.meanfield.rules import finite_rewards, kernels, start
 from mfjax.models import Game, MeanField
 from mfjax.numerics import first_best, normalise
@@ -83,12 +84,12 @@ class Frozen(NamedTuple):
 
         def settle(origin: Array, _: None) -> tuple[Array, Array]:
             law = by_steps(origin)
-            return normalise((tilt + 1e-6) * (law > 0), -1), law
+            return normalise(jnp.where(law > 0, tilt + 1e-6, 0), -1), law
 
         # Steps overlook moves rarer than rounding. If those matter, another start leads elsewhere.
         law, other = jax.lax.scan(settle, origin, length=2)[1]
         doubtful = jnp.abs(law - other).sum(-1).max() > jnp.finfo(law.dtype).eps ** 0.4
-        return jax.lax.fori_loop(0, doubtful.astype(int), lambda *_: self.matrix(policy).law(origin), law)
+        return only_if(doubtful, lambda given: given[0].matrix(given[1]).law(origin), (self, policy), law)
 
     def _law_by_steps(self, policy: Array) -> Callable[[Array], Array]:
         states, actions = self.game.num_states, self.game.num_actions

@@ -118,5 +118,5 @@ def _law_derivative(primals: tuple[Game, Array], tangents: tuple[Game, Array]) -
 
     within, between = jax.jvp(arrivals, primals, tangents)[1]
     # If the end depends on the crowd's whole path, as an epidemic's final size does, the formula fails.
-    holds = jnp.abs(start(game) - system(passing) - mu).sum(-1).max() < 1e-3
+    holds = jnp.abs(start(game) - mu - system(passing)).sum(-1).max() < 1e-3
     return mu, jnp.where(holds, 1, jnp.nan) * (deviation(system, within - system(between)) + between)

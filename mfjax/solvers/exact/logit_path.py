@@ -15,8 +15,8 @@ from mfjax.solvers.exact.base import ExactState
 from mfjax.solvers.exact.linear_system import View
 from mfjax.solvers.exact.proposals import Proposer, Standing
 
-# By preference: the factor on the temperature, and the share of Newton's correction. The last is for when none
-# helps, as at high temperatures, where an action loses its weight at once when it becomes forbidden.
+# By preference: the factor on the temperature, and the share of Newton's correction. The last is for when
+# none helps, as at high temperatures, where an action loses its weight at once when it becomes forbidden.
 _MOVES = ((0.1, 1), (0.25, 1), (0.5, 1), (0.7, 1), (0.85, 1), (1, 1), (1, 0.5), (1, 0.2), (0.7, 0.2))
 
 
