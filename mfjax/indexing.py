@@ -48,12 +48,12 @@ def probe(rule: Callable, limits: Limits, *arguments: Any) -> tuple[Any, Any]:
     leaves, structure = jax.tree.leaves(arguments), jax.tree.structure(shapes)
     results = list(map(jnp.asarray, core.jaxpr_as_fun(program)(*leaves)))  # A constant may be NumPy's.
     wrong: list = [None] * len(results)
-    for sign in (1, -1):
-        other = _with_stand_ins(program.jaxpr, sign, index_ranges(program.jaxpr, limits))
-        if other is not program.jaxpr:
-            others = lax.stop_gradient(core.jaxpr_as_fun(program.replace(jaxpr=other))(*leaves))
-            changed = [_differs(*pair) for pair in zip(others, results, strict=True)]
-            wrong = [new if old is None else new | old for new, old in zip(changed, wrong, strict=True)]
+    variants = [_with_stand_ins(program.jaxpr, sign, index_ranges(program.jaxpr, limits)) for sign in (1, -1)]
+    if variants[0] is not program.jaxpr:
+        high, low = (
+            lax.stop_gradient(core.jaxpr_as_fun(program.replace(jaxpr=x))(*leaves)) for x in variants
+        )
+        wrong = list(map(_differs, high, low, results))
     return jax.tree.unflatten(structure, results), jax.tree.unflatten(structure, wrong)
 
 
@@ -80,11 +80,12 @@ def _literal(value: Any) -> Any:
     return value.val if isinstance(value, core.Literal) else None
 
 
-def _differs(other: Array, result: Array) -> Array:
-    # The margin is for rounding, as XLA may compile the two copies differently.
-    if jnp.issubdtype(jnp.result_type(result), jnp.floating):
-        return jnp.abs(other - result) > 1e-6 * jnp.abs(result)
-    return jnp.not_equal(other, result)
+def _differs(high: Array, low: Array, result: Array) -> Array:
+    """The two variants are compiled alike. `result` is not, and where terms cancel, its rounding shows."""
+    if not jnp.issubdtype(jnp.result_type(result), jnp.floating):
+        return jnp.not_equal(high, low)
+    apart = (jnp.abs(high - low) > 1e-6 * jnp.abs(result)) | (jnp.isnan(high) != jnp.isnan(low))
+    return apart | (jnp.abs(high - result) > 1e-3 * (1 + jnp.abs(result)))
 
 
 def _with_stand_ins(value: Any, sign: int, ranges: dict[int, int]) -> Any:

@@ -85,7 +85,9 @@ class ProductGame(Game):
 
     def at(self, state: Any) -> SimpleNamespace:
         """The coordinates of one state or an array of them, as in `game.at(state).assets`."""
-        return SimpleNamespace(**{name: self.grid(name)[i] for name, i in self._places(state).items()})
+        return SimpleNamespace(
+            **{name: self.grid(name).at[i].get(mode="clip") for name, i in self._places(state).items()}
+        )
 
     def mean(self, name: str, mu: Any) -> Array:
         """The mean of a coordinate under `mu` [P, ..., S], over the agents of all populations."""
@@ -105,7 +107,10 @@ class ProductGame(Game):
         odds = self._after_action(t, population, state, action, field)
         for name, matrix in self._matrices(t, population, field).items():
             places, chances = odds[name]
-            odds[name] = jnp.arange(len(matrix)), jnp.sum(chances[:, None] * matrix[places], 0)
+            odds[name] = (
+                jnp.arange(len(matrix)),
+                jnp.sum(chances[:, None] * matrix.at[places].get(mode="clip"), 0),
+            )
         return self._combined(odds)
 
     def kernel(self, t: Array, field: MeanField) -> Kernel:

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -90,3 +91,24 @@ def test_a_lottery_keeps_the_mean_inside_the_grid(value, mean):
 def test_impossible_input_is_named(rules, message, quick_compilation):
     with pytest.raises(ValueError, match=message):
         mfjax.check(type("Faulty", (Saver,), rules)())
+
+
+class Spender(mfjax.ProductGame):
+    horizon, discount, num_actions = None, 0.96, 6
+
+    def coordinates(self):
+        return {"job": [0.0, 1.0], "wealth": np.linspace(0, 4, 15)}
+
+    def moves(self, t, population, state, action, field):
+        own, rate = self.at(state), 1.04 - 0.02 * self.mean("wealth", field.mu)
+        cash = rate * own.wealth + jnp.where(own.job, 0.6 + 0.4 * self.mean("job", field.mu), 0.4)
+        return {"wealth": jnp.array([0.9, 0.7, 0.5, 0.3, 0.1, 0])[action] * cash}
+
+    def reward(self, t, population, state, action, field):
+        return 0.0
+
+
+def test_rounding_near_a_grid_point_is_not_taken_for_a_read_past_the_end():
+    odds = jax.jit(lambda game, mu: game.outcome_table(0, mfjax.MeanField(mu, None))[1])
+    for mu in np.random.default_rng(0).dirichlet(np.ones(30), (20, 1)):
+        np.testing.assert_allclose(odds(Spender(), mu).sum(0), 1, rtol=1e-6)
