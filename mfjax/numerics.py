@@ -52,17 +52,6 @@ def stored(scores: Array) -> Array:
     return opaque(materialised(scores))
 
 
-def first_best(scores: Array, axis: int) -> Array:
-    """`argmax`, which XLA is slow at. 0 where a score is NaN."""
-    count = scores.shape[axis]
-    behind = jnp.expand_dims(
-        jnp.arange(count, 0, -1, dtype=scores.dtype), range(1, scores.ndim - axis % scores.ndim)
-    )
-    scores = stored(scores)
-    is_best = scores == jnp.expand_dims(largest(scores, axis), axis)
-    return (count - largest(is_best * behind, axis).astype(int)) % count
-
-
 def expectation(values: Array, mass: Array) -> Array:
     """Σ mass · values."""
     return jnp.sum(mass * values, where=mass != 0)  # Without `where`, XLA would recompute `values` by rows.

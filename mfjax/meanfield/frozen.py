@@ -12,7 +12,7 @@ from jax import Array
 from mfjax.barriers import only_if
 from mfjax.meanfield.rules import finite_rewards, kernels, start
 from mfjax.models import Game, MeanField
-from mfjax.numerics import first_best, normalise
+from mfjax.numerics import normalise
 from mfjax.operators.chains import LONGEST, Chain, Matrix, Steps
 from mfjax.operators.kernels import Dense, Kernel, Sparse
 
@@ -98,7 +98,7 @@ class Frozen(NamedTuple):
         if actions < 10:
             return by_all_actions
         # Equilibria among many actions mostly mix two at most.
-        first, last = (first_best(jnp.sign(ordered), -2) for ordered in (policy, policy[:, ::-1]))
+        first, last = ((ordered > 0).argmax(-2) for ordered in (policy, policy[:, ::-1]))
         taken = jnp.stack([first, actions - 1 - last], 1)
         chain = self._short_steps(taken, normalise(jnp.take_along_axis(policy, taken, 1), 1))
         return partial(jax.lax.cond, jnp.all(jnp.sum(policy != 0, -2) <= 2), chain.law, by_all_actions)

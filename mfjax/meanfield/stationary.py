@@ -12,7 +12,7 @@ from jax.lax import stop_gradient
 from mfjax.meanfield.frozen import Frozen, now
 from mfjax.meanfield.rules import INFINITE_LOSS, losses, mean_field
 from mfjax.models import Game
-from mfjax.numerics import first_best, largest, mask, stored, total
+from mfjax.numerics import largest, mask, stored, total
 from mfjax.operators.chains import Chain
 
 
@@ -44,11 +44,13 @@ class Values(NamedTuple):
         change = problem.kernel.pull(self.gain) - self.gain[:, None]
         return jnp.where(jnp.abs(change) > self.blur[..., None], change, 0)
 
+    def unstored_q(self, problem: Frozen) -> Array:
+        discount = problem.game.discount
+        return self.near(problem) + discount / jnp.maximum(1 - discount, 1e-8) * self.far(problem)
+
     def q(self, problem: Frozen) -> Array:
         """Q, less a constant for each state."""
-        discount = problem.game.discount
-        q = self.near(problem) + discount / jnp.maximum(1 - discount, 1e-8) * self.far(problem)
-        return stored(jnp.where(problem.game.legal_table(), q, 0))
+        return stored(jnp.where(problem.game.legal_table(), self.unstored_q(problem), 0))
 
 
 type Rule = Callable[[Values], tuple[Array, Array]]
@@ -134,7 +136,7 @@ def q_values(game: Game, mu: Array, policy: Array, value_of: Callable[[Array], A
 
 def greedy(problem: Frozen, values: Values) -> tuple[Array, Array]:
     """The best action in each state [P, S], preceded by what it earns."""
-    actions = first_best(mask(values.q(problem), problem.game.legal_table()), -2)
+    actions = mask(values.unstored_q(problem), problem.game.legal_table()).argmax(-2)
     return jnp.take_along_axis(values.near(problem), actions[:, None], -2)[:, 0], actions
 
 

@@ -91,6 +91,9 @@ class ProductGame(Game):
 
     def mean(self, name: str, mu: Any) -> Array:
         """The mean of a coordinate under `mu` [P, ..., S], over the agents of all populations."""
+        sizes, shape = (self.num_populations, self.num_states), jnp.shape(mu)
+        fits = len(shape) > 1 and (shape[0], shape[-1]) == sizes
+        self.require(fits, f"mu must have shape [P, ..., S] with P, S = {sizes}, got {shape}")
         means = jnp.sum(mu * getattr(self.at(jnp.arange(self.num_states)), name), -1)
         return self.weigh(means).sum(0) / self.weigh(jnp.ones(1)).sum()
 

@@ -1,9 +1,10 @@
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import mfjax
+from mfjax.config import real
+from mfjax.operators.kernels import Sparse
 from tests.helpers import random_policy
 
 WEALTH = np.array([0.0, 0.5, 1.5, 4.0])
@@ -95,20 +96,34 @@ def test_impossible_input_is_named(rules, message, quick_compilation):
 
 class Spender(mfjax.ProductGame):
     horizon, discount, num_actions = None, 0.96, 6
+    benefit: float = real(default=0.2)
 
     def coordinates(self):
         return {"job": [0.0, 1.0], "wealth": np.linspace(0, 4, 15)}
 
     def moves(self, t, population, state, action, field):
-        own, rate = self.at(state), 1.04 - 0.02 * self.mean("wealth", field.mu)
-        cash = rate * own.wealth + jnp.where(own.job, 0.6 + 0.4 * self.mean("job", field.mu), 0.4)
-        return {"wealth": jnp.array([0.9, 0.7, 0.5, 0.3, 0.1, 0])[action] * cash}
+        own, employed = self.at(state), self.mean("job", field.mu)
+        income = own.job * (1 - self.benefit * (1 - employed)) + (1 - own.job) * self.benefit
+        cash = (1.04 - 0.02 * self.mean("wealth", field.mu)) * own.wealth + income
+        return {"wealth": (1 - jnp.array([0.1, 0.3, 0.5, 0.7, 0.9, 1])[action]) * cash}
+
+    def shocks(self, t, population, field):
+        hired = 0.2 + 0.3 * self.mean("job", field.mu)
+        return {"job": jnp.array([[1 - hired, hired], [0.1, 0.9]])}
 
     def reward(self, t, population, state, action, field):
         return 0.0
 
 
 def test_rounding_near_a_grid_point_is_not_taken_for_a_read_past_the_end():
-    odds = jax.jit(lambda game, mu: game.outcome_table(0, mfjax.MeanField(mu, None))[1])
+    @mfjax.compiling.TunedJit
+    def odds(game, field):
+        return Sparse.of(*game.outcome_table(jnp.zeros((), int), field), game.legal_table()).probabilities
+
     for mu in np.random.default_rng(0).dirichlet(np.ones(30), (20, 1)):
-        np.testing.assert_allclose(odds(Spender(), mu).sum(0), 1, rtol=1e-6)
+        np.testing.assert_allclose(odds(Spender(), mfjax.MeanField(mu, None)).sum(0), 1, rtol=1e-6)
+
+
+def test_a_mean_refuses_a_law_without_its_axis_of_populations():
+    with pytest.raises(ValueError, match=r"mu must have shape \[P, ..., S\]"):
+        Spender().mean("wealth", np.ones((5, 30)) / 30)

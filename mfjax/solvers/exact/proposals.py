@@ -53,7 +53,7 @@ class Proposer(GoalSeeker):
         return ~standing.finished
 
     def init(self, key: Array) -> ExactState:
-        policy, start, unknown = self.first_policy(), rules.start(self.game), jnp.full((), jnp.nan)
+        policy, start, unknown = self.first_policy(), rules.start(self.game), jnp.full((), jnp.nan, float)
         unscored, stakes = Score(unknown, unknown, {"exploitability": unknown}), survey(self.game)
         memory = (
             unscored,

@@ -12,7 +12,7 @@ from jax import Array
 
 from mfjax.meanfield import exact, rules, stationary
 from mfjax.models import Game
-from mfjax.numerics import first_best, largest, mask, total
+from mfjax.numerics import largest, mask, total
 
 _OCTAVES = 250  # About as many as float32 has.
 _BREAK = 3  # Empty octaves.
@@ -62,7 +62,7 @@ def survey(game: Game) -> Stakes:
     def respond(policy: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
         flow = exact.forward(game, policy)
         gap = gaps(game, flow, policy)
-        response = jax.nn.one_hot(first_best(mask(-gap, legal), -2), game.num_actions, axis=-2)
+        response = jax.nn.one_hot(mask(-gap, legal).argmax(-2), game.num_actions, axis=-2)
         weight = exact.time_weights(game)[:, None, None, None] * flow[:-1, :, None] * policy
         return response, (gap, weight)
 
