@@ -45,7 +45,11 @@ def cyclic_game(seed: int, states: int, actions: int, horizon: int) -> mfjax.Gam
 
 
 def all_games() -> dict[str, mfjax.Game]:
-    games = {name: mfjax.make(name) for name, kind in GAMES.items() if issubclass(kind, mfjax.Game)}
+    games = {
+        name: mfjax.make(name)
+        for name, kind in GAMES.items()
+        if issubclass(kind, mfjax.Game) and kind.horizon
+    }
     games = {name: game for name, game in games.items() if not game.is_stationary}
     for size in (3, 5, 7, 10):
         games[f"antisymmetric_{size}"] = mfjax.make("normal_form", matrix=antisymmetric(size, size))

@@ -27,7 +27,7 @@ def runs_of(config: Any, seeds: int) -> tuple[float, list[mfjax.Result]]:
 
 def solve() -> Iterator[Row]:
     peers = {case["game"]: case for case in reference("mfglib").values() if "best_of_1000" in case}
-    for name in (name for name, kind in GAMES.items() if issubclass(kind, mfjax.Game)):
+    for name in (name for name, kind in GAMES.items() if issubclass(kind, mfjax.Game) and kind.horizon):
         peer = peers.get(name, {})
         seconds, result = timed(mfjax.solve, mfjax.make(name, **peer.get("params", {})))
         curve = np.asarray(result.metrics["exploitability"], float)
@@ -44,7 +44,7 @@ def solve() -> Iterator[Row]:
 
 def optimum() -> Iterator[Row]:
     """`SocialOptimum`, and `MFOMO`, on every enumerable game."""
-    for name in (name for name, kind in GAMES.items() if issubclass(kind, mfjax.Game)):
+    for name in (name for name, kind in GAMES.items() if issubclass(kind, mfjax.Game) and kind.horizon):
         game, key = mfjax.make(name), jax.random.key(0)
         seconds, result = timed(mfjax.train, mfjax.SocialOptimum(game), key)
         curve = np.asarray(mfjax.train(mfjax.MFOMO(game), key).metrics["exploitability"], float)

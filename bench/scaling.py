@@ -42,7 +42,11 @@ def _compilations(name: str) -> Row:
 
 def compilation() -> Iterator[Row]:
     """Seconds to trace and compile each exact solver on each game, both at their defaults."""
-    return (isolated(_compilations, name) for name, kind in GAMES.items() if issubclass(kind, mfjax.Game))
+    return (
+        isolated(_compilations, name)
+        for name, kind in GAMES.items()
+        if issubclass(kind, mfjax.Game) and kind.horizon
+    )
 
 
 def _grid(size: int, iterations: int) -> Row:

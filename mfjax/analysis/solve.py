@@ -35,7 +35,7 @@ def solve(game: Game, *, tolerance: float | None = None, iterations: int = 3000)
     if not is_traced(config):
         check(game)
     stages = _stages(config)
-    if is_traced(config, jnp.zeros(())) or jnp.result_type(float) == jnp.float64:
+    if is_traced(config) or jnp.result_type(float) == jnp.float64:
         result = _search(stages)
     else:
         result = _search_from_float32(game, stages)

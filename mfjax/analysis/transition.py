@@ -6,7 +6,7 @@ from jax import Array
 from mfjax.analysis.solve import solve
 from mfjax.compiling import TunedJit
 from mfjax.config import is_traced
-from mfjax.meanfield import rules, stationary
+from mfjax.meanfield import exact, rules, stationary
 from mfjax.meanfield.frozen import Frozen
 from mfjax.meanfield.policies import to_internal
 from mfjax.models import Game
@@ -41,8 +41,11 @@ def _equilibrium(game: Game, name: str) -> Result:
 
 @TunedJit
 def _values(game: Game, table: Array, flow: Array, horizon: int) -> Array:
-    """[P, S]: V*, less a constant. An average reward counts for one more horizon."""
-    game = game.on_device()
-    field = rules.mean_field(flow[:, 0], to_internal(game, table)[0])
-    gain, bias, _ = stationary.optimal_values(Frozen.at(game, field))
-    return bias + gain * jnp.where(game.discount < 1, stationary.lifetime(game), horizon)
+    """[P, S]: V*. At γ = 1 it has mean 0, and a difference in average reward counts for one more horizon."""
+    game, mu = game.on_device(), flow[:, 0]
+    policy = to_internal(game, table)
+    gain, bias, _ = stationary.optimal_values(Frozen.at(game, rules.mean_field(mu, policy[0])))
+    relative = exact.centred(
+        bias + gain * jnp.where(game.discount < 1, stationary.lifetime(game), horizon), mu
+    )
+    return relative + (game.discount < 1) * exact.value(game, jnp.stack([mu, mu]), policy)[:, None]

@@ -154,3 +154,7 @@ def test_a_transition_runs_from_one_equilibrium_to_the_other():
     np.testing.assert_allclose(path[-1], last, atol=2e-3)
     np.testing.assert_allclose(rest, np.tile(last, (31, 1)), atol=2e-3)
     assert np.abs(first - last).max() > 0.02
+
+    unchanged = mfjax.transition(new.game, new.game, horizon=30)
+    worth = mfjax.value(new.game, mfjax.solve(new.game).policy)
+    np.testing.assert_allclose(mfjax.value(unchanged, mfjax.solve(unchanged).policy), worth, rtol=1e-4)
