@@ -31,7 +31,9 @@ def scratch(tmp_path, monkeypatch):
 
 def slow_if_it_trains(value, name):
     return pytest.param(
-        value, id=name, marks=[pytest.mark.slow] * name.startswith(("safe", "beyond-tables", "networks"))
+        value,
+        id=name,
+        marks=[pytest.mark.slow] * name.startswith(("safe", "beyond-tables", "networks", "stationary")),
     )
 
 

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mfjax.analysis.solve import solve
-from mfjax.meanfield.measures import in_float64, welfare
+from mfjax.meanfield.check import check
+from mfjax.meanfield.measures import welfare, works_in_float64
 from mfjax.models import Game
 from mfjax.runs.train import train
 from mfjax.solvers.exact import SocialOptimum
@@ -18,14 +19,17 @@ def price_of_anarchy(game: Game) -> Array:
 
     The equilibrium is the one that `solve` finds. The optimum is global where welfare is concave.
     """
+    check(game)
+    game.require_horizon("price_of_anarchy")
+    # A cost errs by the root of the exploitability, so float32 leaves a small excess a tenth off.
+    if isinstance(game, Game) and jnp.result_type(float) != jnp.float64 and works_in_float64(game):
+        with jax.enable_x64(True):
+            ratio = float(price_of_anarchy(game.copied()))
+        return jnp.asarray(ratio)
     equilibrium = solve(game)
     if not equilibrium.converged:
         raise ValueError(f"solve found no equilibrium; it has {equilibrium.verdict}")
     optimum = train(SocialOptimum(game), jax.random.key(0))
-    if optimum.too_coarse and optimum.flow.dtype != jnp.float64 and in_float64(game, optimum.policy):
-        with jax.enable_x64(True):
-            ratio = float(price_of_anarchy(game.copied()))
-        return jnp.asarray(ratio)
     if not optimum.converged:
         warnings.warn(f"this is a lower bound, as SocialOptimum has {optimum.verdict}", stacklevel=2)
     selfish = welfare(game, equilibrium.policy)

@@ -37,6 +37,7 @@ RING = Grid(20, periodic=True)
 CROWDED = environment(RING, lambda s, mu, a: 0.2 * jnp.tanh(2 * a) / (1 + 20 * mu[RING.cell(s)]), 0.05)
 
 
+@pytest.mark.slow
 def test_regression_is_calibrated_on_a_nonlinear_drift_that_reads_the_crowd():
     learn = learner(BayesianRegression(members=64), CROWDED, agents=300)
     mean, deviation, truth = np.array([learn(jax.random.key(seed)) for seed in range(10)]).swapaxes(0, 1)
@@ -53,6 +54,7 @@ def test_walls_do_not_bias_the_regression(noise, tolerance):
     assert np.abs(aims[0] - aims[1]).max() < tolerance
 
 
+@pytest.mark.slow
 def test_the_flow_shows_the_drift_where_one_agent_cannot():
     game = environment(Grid(20), lambda t, s, mu, a: 0.1 * a + 0.02 * jnp.sin(t / 2), noise=0.05)
     mean, _, truth = learner(BayesianRegression(), game, agents=1, reads_flow=True)(jax.random.key(0))
@@ -60,6 +62,7 @@ def test_the_flow_shows_the_drift_where_one_agent_cannot():
     assert np.abs(mean - truth).mean() < 0.002
 
 
+@pytest.mark.slow
 def test_the_ensemble_learns_a_nonlinear_drift():
     mean, deviation, truth = learner(
         Ensemble(members=3, updates=500, batch=256, weight_decay=0.1), CROWDED, agents=1000

@@ -40,6 +40,7 @@ def replay(game, actions):
     return propagate(game, lambda t, mu: actions[t])
 
 
+@pytest.mark.slow
 def test_the_planner_reaches_the_optimum_of_a_free_action_table(float64):
     game, constraint = SWARM.replace(horizon=4), MinEntropy(0.95)
     result = train(SafePlanner(game, constraint, iterations=200, final_barrier=3e-4), KEY)

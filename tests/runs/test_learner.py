@@ -105,6 +105,7 @@ def learner(directory):
     return mfjax.SafeLearner(CONFIG, directory=directory)
 
 
+@pytest.mark.slow
 def test_ask_and_tell_around_the_simulator_is_train():
     learner = mfjax.SafeLearner(CONFIG, seed=3)
     with pytest.raises(RuntimeError, match="no policy has been seen to be safe"):

@@ -50,6 +50,7 @@ def pair(worker, kind, directory, *flags):
     return [worker(kind, directory, "--process", port, index, *flags) for index in (0, 1)]
 
 
+@pytest.mark.slow
 def test_five_runs_agree_on_one_device_four_devices_and_two_processes(worker, tmp_path, assert_same):
     finish(worker("exact", tmp_path / "one"))
     assert finish(worker("exact", tmp_path / "four", "--devices", 4))[-1].startswith("done 4 ")
@@ -129,6 +130,7 @@ def test_the_digest_of_source_is_the_same_in_another_process(start):
     assert first == second
 
 
+@pytest.mark.slow
 def test_a_damaged_entry_in_the_commands_cache_is_written_anew(start, environment):
     def warnings():
         child = start("-m", "mfjax", "train", "omd", "left_right", "--iterations", 1)
