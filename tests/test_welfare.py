@@ -83,6 +83,7 @@ def test_social_optimum_counts_what_an_agent_does_to_the_transitions_of_others()
     assert result.policy[0, 0, 0, 1] == pytest.approx(1 / 4, abs=1e-3)  # The maximum of x − 2x².
 
 
+@pytest.mark.slow
 def test_social_optimum_of_roads_with_whole_steps_is_near_the_best_split_and_claims_no_more():
     links, times = (("A", "B"), ("A", "C"), ("C", "B")), {"free_time": [0.1, 0.5, 0.5], "slope": [1, 0, 0]}
     game = mfjax.make("routing", links=links, trips=(("A", "B"),), dt=0.1, horizon=15, **times)

@@ -46,6 +46,7 @@ def test_regression_is_calibrated_on_a_nonlinear_drift_that_reads_the_crowd():
 
 
 @pytest.mark.parametrize(("noise", "tolerance"), [(0.001, 0.001), (0.1, 0.03)])
+@pytest.mark.slow
 def test_walls_do_not_bias_the_regression(noise, tolerance):
     # A third of these moves are clipped, and the truncated noise pushes the rest away from the walls.
     learn = learner(BayesianRegression(), environment(Grid(20), lambda s, mu, a: a, noise), agents=2000)

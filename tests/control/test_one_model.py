@@ -52,6 +52,7 @@ def test_each_agent_is_paid_for_its_own_place_and_action():
     np.testing.assert_allclose(played.rewards[0], places - places**2 / 4 + [[0], [0], [5]], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_plan_is_a_policy_before_and_after_it_is_saved(tmp_path):
     game = ENVIRONMENTS["swarm"]
     config = mfjax.SafePlanner(game, mfjax.MinEntropy(0.9), widths=(4, 3), iterations=3)
@@ -83,12 +84,14 @@ def test_a_policy_that_does_not_fit_gets_no_number():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_an_epidemic_under_a_cap_against_a_constrained_optimiser(seed):
     found = compare(*epidemic(seed, horizon=20))
     assert found["% short"] < 1
     assert found["slack"] > -1e-6
 
 
+@pytest.mark.slow
 def test_a_plan_shuns_forbidden_actions_and_h_reads_every_population():
     class Doors(mfjax.Game):
         num_states = num_actions = 3
@@ -158,6 +161,7 @@ def test_a_faulty_constraint_or_safe_policy_is_refused(game, constraint, safe_po
         mfjax.SafePlanner(game, constraint, safe_policy)
 
 
+@pytest.mark.slow
 def test_a_loaded_policy_keeps_the_level_that_it_was_trained_for(tmp_path):
     config = mfjax.SafePlanner(own(), mfjax.MaxShare(LINE.district(0.5, 1), 0.9), iterations=5)
     mfjax.sweep(config, grid={"constraint.share": [0.6]}, directory=tmp_path)

@@ -164,6 +164,7 @@ BLIND = CustomEnvironment(LINE, None, lambda t, s, mu, a: -((s - 0.5) ** 2), noi
 
 
 @pytest.mark.parametrize("options", [{"planning_draws": 2}, {"model": Ensemble(), "lipschitz": 0.1}])
+@pytest.mark.slow
 def test_only_the_simulator_reads_the_drift(options):
     config = SafeUCRL(BLIND, CONFIG.constraint, **options).on_device()
     known = config.replace(game=BLIND.replace(drift=DRIFTS["saturating"]))

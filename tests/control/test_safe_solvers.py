@@ -69,6 +69,7 @@ def test_the_planner_reaches_the_optimum_of_a_free_action_table(float64):
     np.testing.assert_allclose([reward[-1], result.metrics["slack"][-1]], [-ours[-1], ours[:-1].min()])
 
 
+@pytest.mark.slow
 def test_several_constraints_bind_at_once_from_a_given_safe_policy():
     game = Vehicles(synthetic_city(8), horizon=4, noise=0.05)
     downtown, suburb = game.grid.district((0.1, 0.5), (0.5, 0.9)), game.grid.district((0, 0), (0.4, 0.4))

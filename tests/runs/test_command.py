@@ -72,6 +72,7 @@ def test_sweep_names_the_best_and_plot_draws_it(command, tmp_path):
         command("plot --setting 2", tmp_path)
 
 
+@pytest.mark.slow
 def test_from_a_file_of_trips_to_pictures(command, tmp_path):
     corners = np.random.default_rng(0).uniform([10, 50, 10, 50], [11, 51, 11, 51], (200, 4))
     np.savetxt(tmp_path / "trips.csv", corners, delimiter=",")

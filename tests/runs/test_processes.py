@@ -80,6 +80,7 @@ def test_a_checkpoint_resumes_on_other_layouts(worker, tmp_path, assert_same):
 
 
 @pytest.mark.parametrize("kind", ["exact", pytest.param("safe", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_users_may_shard_train_themselves(kind, start):
     """Two runs on each of two devices, which is when a batched factorisation could block XLA's threads."""
     code = """if True:
@@ -112,6 +113,7 @@ def test_users_may_shard_train_themselves(kind, start):
     finish(start("-c", code, kind))
 
 
+@pytest.mark.slow
 def test_the_digest_of_source_is_the_same_in_another_process(start):
     code = """if True:
         import flax.linen as nn, mfjax, optax

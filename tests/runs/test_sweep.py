@@ -72,6 +72,7 @@ def test_an_exact_sweep_equals_separate_runs():
     assert [flow.shape for flow in runs.flow[:2]] == [(2, 1, 4, 2), (2, 1, 5, 2)]
 
 
+@pytest.mark.slow
 def test_a_deep_sweep_over_a_field_that_defaults_to_none(tmp_path, assert_same):
     config = mfjax.DMOMD(SIS, iterations=3, samples=64, batch_size=16, updates=2, network=mfjax.MLP((8,)))
     runs = mfjax.sweep(config, [3, 7], {"tau": [0.5, 2]}, tmp_path)
@@ -83,6 +84,7 @@ def test_a_deep_sweep_over_a_field_that_defaults_to_none(tmp_path, assert_same):
         assert score == pytest.approx(runs.final[1, 0], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_safe_sweep_over_the_constraint(tmp_path):
     game = mfjax.make("swarm", cells=12, horizon=4)
     config = mfjax.SafePlanner(game, constraint=mfjax.MinEntropy(0.5), iterations=2, updates=2)

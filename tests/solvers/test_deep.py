@@ -120,6 +120,7 @@ class Residual(nn.Module):
         return features + nn.Dense(len(features))(nn.tanh(nn.Dense(8)(features)))
 
 
+@pytest.mark.slow
 def test_own_network_and_optimiser_and_evaluation_does_not_touch_training(quick_compilation):
     config = mfjax.DMOMD(monotone_game(), **TINY | {"network": Residual(), "optimizer": optax.sgd(0.1)})
     often, seldom = (mfjax.train(config.replace(eval_every=every), KEY) for every in (1, 3))

@@ -22,6 +22,7 @@ SMALL = {"samples": 512, "batch_size": 128, "updates": 4, "network": mfjax.MLP((
         (mfjax.DAFP, {"response_samples": 128, "average_learning_rate": 3e-3}, {"anticipation": 0.0}, 0.03),
     ],
 )
+@pytest.mark.slow
 def test_cycles_are_damped(solver, settings, undamped, within):
     # Against shares (1/2, 1/3, 1/6) every choice earns 0.
     game = mfjax.make("normal_form", matrix=[[0, 1, -2], [-1, 0, 3], [2, -3, 0]])
@@ -33,6 +34,7 @@ def test_cycles_are_damped(solver, settings, undamped, within):
     assert damped < within < cycling
 
 
+@pytest.mark.slow
 def test_dmomd_is_blind_to_a_constant_a_scale_and_a_penalty():
     def shares(scale, constant, penalty):
         def reward(t, mu):
@@ -65,6 +67,7 @@ def test_the_floor_bounds_a_logarithm_and_keeps_a_linear_reward():
     np.testing.assert_allclose(running[14:16], [0, np.log(2000)], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_nan_reward_reaches_the_average_policy(quick_compilation):
     game = mfjax.tabular_game(
         initial=[0.5, 0.5],
