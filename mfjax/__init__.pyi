@@ -22,10 +22,13 @@ from .meanfield.measures import flow as flow
 from .meanfield.measures import value as value
 from .meanfield.measures import welfare as welfare
 from .meanfield.play import play as play
+from .meanfield.policies import CrowdPolicy as CrowdPolicy
 from .meanfield.policies import Policy as Policy
-from .meanfield.policies import tabulate as tabulate
 from .meanfield.policies import uniform_policy as uniform_policy
+from .meanfield.tables import tabulate as tabulate
+from .models import CommonNoise as CommonNoise
 from .models import Game as Game
+from .models import MarkovNoise as MarkovNoise
 from .models import MeanField as MeanField
 from .models import Simulator as Simulator
 from .models.grid_game import GridGame as GridGame
@@ -59,6 +62,7 @@ from .solvers.exact import OccupationMeasureInclusion as OccupationMeasureInclus
 from .solvers.exact import PolicyIteration as PolicyIteration
 from .solvers.exact import PriorDescent as PriorDescent
 from .solvers.exact import SocialOptimum as SocialOptimum
+from .solvers.gradient import PolicyGradient as PolicyGradient
 from .solvers.safe import SafePlanner as SafePlanner
 from .solvers.safe import SafeUCRL as SafeUCRL
 from .tntp import read_network as read_network

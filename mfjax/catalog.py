@@ -5,13 +5,13 @@ from typing import Any
 
 from mfjax import games, trips  # noqa: F401  A saved game may hold trips.
 from mfjax.config import require_known
-from mfjax.solvers import deep, exact, safe
+from mfjax.solvers import deep, exact, gradient, safe
 from mfjax.solvers.base import Solver
 
 GAMES = games.GAMES | games.CONTROL_ENVIRONMENTS
 SOLVERS: dict[str, type[Solver]] = {
     name.lower(): member
-    for family in (deep, exact, safe)
+    for family in (deep, exact, gradient, safe)
     for name, member in inspect.getmembers(family, inspect.isclass)
     if issubclass(member, Solver)
 }

@@ -13,7 +13,7 @@ import numbers
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import MISSING
 from functools import partial
-from typing import Any, Self, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -55,7 +55,7 @@ def checked_field(
     return dataclasses.field(default=default, kw_only=kw_only, metadata=metadata)
 
 
-def _floats(value: Any) -> Any:
+def floats(value: Any) -> Any:
     """`value` as an array of floats, or None if it holds anything but numbers."""
     if is_traced(value):
         return jnp.asarray(value, float)
@@ -77,7 +77,7 @@ def real(
     """A finite real number, greater than `above` and within [`low`, `high`]. A leaf."""
 
     def clean(value: Any) -> Any:
-        values = _floats(value)
+        values = floats(value)
         if values is None or is_traced(values):
             return values
         if not np.all(np.isfinite(values) & (values > above) & (values >= low) & (values <= high)):
@@ -92,7 +92,7 @@ def array(*, default: Any = MISSING, kw_only: bool = False) -> Any:
     """An array of finite real numbers. A leaf."""
 
     def clean(value: Any) -> Any:
-        values = _floats(value)
+        values = floats(value)
         return values if values is None or is_traced(values) or np.isfinite(values).all() else None
 
     return checked_field(default, "array", "an array of finite numbers", clean, kw_only)
@@ -115,13 +115,13 @@ def count(*, default: Any = MISSING, low: int = 1, kw_only: bool = False, option
     )
 
 
-def choice(*options: Any, default: Any = MISSING) -> Any:
+def choice(*options: Any, default: Any = MISSING, kw_only: bool = False) -> Any:
     """One of a few options. Static."""
 
     def clean(value: Any) -> Any:
         return options[options.index(value)] if not is_traced(value) and value in options else None
 
-    return checked_field(default, "static", f"one of {', '.join(map(repr, options))}", clean)
+    return checked_field(default, "static", f"one of {', '.join(map(repr, options))}", clean, kw_only)
 
 
 def flag(*, default: bool) -> Any:
@@ -204,12 +204,15 @@ class Config:
     that they read when the config was built.
     """
 
+    _carried: ClassVar[tuple[str, ...]] = ()
+    """Attributes that are subtrees, but no parameters."""
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         _restate_fields(cls)
         fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False)(cls))
         statics = [field.name for field in fields if is_static(field)] + ["_members", "_code", "_completed"]
-        children = [field.name for field in fields if not is_static(field)]
+        children = [field.name for field in fields if not is_static(field)] + list(cls._carried)
 
         def flatten(self: Config) -> tuple[list, tuple]:
             keyed = [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in children]
@@ -273,7 +276,7 @@ class Config:
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some fields changed."""
         changed = dataclasses.replace(self, **dict.fromkeys(vars(self)["_completed"]) | changes)
-        vars(changed)["_members"] = vars(self)["_members"]
+        vars(changed).update({name: getattr(self, name) for name in ("_members", *self._carried)})
         return changed
 
     def on_device(self) -> Self:

@@ -95,6 +95,13 @@ def log_boltzmann(scores: Array, temperature: Array | float, axis: int) -> Array
     return log_softmax(mask(soft, ~((gaps < 0) & ((temperature == 0) | (soft < -1e29)))), axis)
 
 
+def draw(uniform: Array, probabilities: Array) -> Array:
+    """An index drawn from `probabilities` [K], by one number that is `uniform` on [0, 1)."""
+    cumulative, few = jnp.cumsum(probabilities), len(probabilities) <= 32
+    level = cumulative[-1] * (1 - uniform)  # Above 0, so that no mass means no draw.
+    return jnp.searchsorted(cumulative, level, method="compare_all" if few else "scan").astype(int)
+
+
 def sum_backwards(terms: Array, weights: Array) -> Array:
     """G_t = terms_t + weights_t G_{t+1}."""
 

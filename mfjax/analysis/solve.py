@@ -123,11 +123,15 @@ def _verified(game: Game, result: Result) -> Result | None:
     return result.replace(metrics=metrics, flow=flow)
 
 
+def _in_float32(array: np.ndarray) -> np.ndarray:
+    return array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
+
+
 def _search_in_float64(game: Game, stages: Stages, coarse: Result | None = None) -> Result:
     """The better policy of this search and the `coarse` one, in float32, judged by the goal of this one."""
     with jax.enable_x64(True):
         fine = _search([solver.copied() for solver in stages])
-    rivals = [fine.replace(policy=fine.policy.astype(np.float32))]
+    rivals = [fine.replace(policy=jax.tree.map(_in_float32, fine.policy))]
     rivals += [coarse.replace(metrics=fine.metrics)] if coarse else []
     verified = filter(None, (_verified(game, rival) for rival in rivals))
     return min(verified, key=lambda result: (not result.converged, result.metrics["exploitability"][-1]))

@@ -1,6 +1,7 @@
 """Find the faults in a game's rules before they become wrong numbers."""
 
 import functools
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -12,13 +13,15 @@ from mfjax.barriers import opaque
 from mfjax.compiling import TunedJit
 from mfjax.indexing import misreading
 from mfjax.meanfield import rules
+from mfjax.meanfield.check_samples import check_samples, check_shapes
 from mfjax.meanfield.control import propagate
-from mfjax.meanfield.sampling import Episodes, roll_out
-from mfjax.models import ControlEnvironment, Environment
+from mfjax.models import CommonNoise, ControlEnvironment, Environment
 from mfjax.models.game import Game, MeanField
 from mfjax.models.simulator import Simulator
 from mfjax.numerics import normalise, total
 from mfjax.operators.kernels import TOLERANCE
+
+_PATHS = 16
 
 
 def check(game: Environment) -> None:
@@ -26,6 +29,7 @@ def check(game: Environment) -> None:
 
     Every state and legal action is checked at every time, in the crowd of the uniform policy. Of a
     simulator, a sample of agents is. Of a control environment, every cell is, at rest and at both limits.
+    With common noise, all this is done along sixteen paths.
     """
     if not isinstance(game, Environment):
         raise ValueError(f"check needs a mean-field game or environment, got {type(game).__name__}")
@@ -40,8 +44,34 @@ def check(game: Environment) -> None:
     )
     if isinstance(game, ControlEnvironment):
         return _check_cells(game)
-    _check_shapes.trace(game)
-    return _check_everywhere(game) if isinstance(game, Game) else _check_samples(game)
+    assert isinstance(game, Simulator)
+    return _check_rules(game) if game.common is None else _check_along_paths(game)
+
+
+def _check_along_paths(game: Simulator) -> None:
+    valid = isinstance(game.common, CommonNoise)
+    game.require(valid, "common must be a MarkovNoise or a CommonNoise, got {!r:.60}", game.common)
+    game.require_horizon("Common noise")
+    paths = jax.device_get(_some_paths(game))
+    game.require(all(np.isfinite(x).all() for x in jax.tree.leaves(paths)), "the common noise is not finite")
+    for index in range(_PATHS):
+        path = jax.tree.map(itemgetter(index), paths)
+        try:
+            _check_rules(game.along(path))
+        except ValueError as error:
+            raise ValueError(
+                f"{error}, along the noise {jax.tree.map(np.ndarray.tolist, path)!s:.200}"
+            ) from None
+
+
+@TunedJit
+def _some_paths(game: Simulator) -> Any:
+    return game.on_device().common.paths(jax.random.key(0), _PATHS, game.periods)
+
+
+def _check_rules(game: Simulator) -> None:
+    check_shapes.trace(game)
+    return _check_everywhere(game) if isinstance(game, Game) else check_samples(game)
 
 
 def _check_cells(game: ControlEnvironment) -> None:
@@ -71,36 +101,6 @@ def _cell_faults(game: ControlEnvironment, shares: Any) -> Array:
     return jax.lax.map(faults, shares)
 
 
-@jax.jit
-def _check_shapes(game: Simulator) -> None:
-    """Only ever traced, and under `jit` so that games of one structure are traced once."""
-    game, zero, key = game.on_device(), jnp.zeros((), int), jax.random.key(0)
-
-    def expect(name: str, found: tuple[int, ...], shape: tuple[int, ...]) -> None:
-        game.require(found == shape, f"{name} must give shape {shape}, got {found}")
-
-    if isinstance(game, Game):
-        start = jnp.shape(game.initial_distribution())
-        expect("initial_distribution", start, (game.num_populations, game.num_states))
-    state, crowd = game.reset(key, zero), (game.num_populations, 2)
-    states = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (*crowd, *jnp.shape(leaf))), state)
-    field = game.summarise(states, jnp.zeros(crowd, int))
-    expect("legal", jnp.shape(game.legal(state)), (game.num_actions,))
-    expect("reward", jnp.shape(game.reward(zero, zero, state, zero, field)), ())
-    expect("terminal_reward", jnp.shape(game.terminal_reward(zero, state, field)), ())
-    game.require(jnp.ndim(game.observe(state)) == 1, "observe must give a vector")
-    if isinstance(game, Game):
-        successors, probabilities = map(jnp.asarray, game.outcomes(zero, zero, state, zero, field))
-        game.require(
-            successors.ndim == 1 and successors.dtype.kind in "iu", "next states must be integers [K]"
-        )
-        expect("the probabilities of outcomes", probabilities.shape, successors.shape)
-    before, after = (
-        jax.tree.map(jnp.shape, x) for x in (state, game.step(key, zero, zero, state, zero, field))
-    )
-    expect("step", after, before)
-
-
 def _check_everywhere(game: Game) -> None:
     start, has_action, t, mu = jax.device_get(_follow_until_a_fault(game))
     game.require_distribution("the initial distribution", start, start.shape)
@@ -113,10 +113,9 @@ def _check_everywhere(game: Game) -> None:
 
     def applied(t: Array, population: Array, state: Array, action: Array) -> Any:
         if t == game.periods:
-            return game.terminal_reward(population, state, field)
-        return [
-            rule(jnp.asarray(t), population, state, action, field) for rule in (game.reward, game.outcomes)
-        ]
+            return game.before(t).terminal_reward(population, state, field)
+        now = game.during(t)
+        return [rule(jnp.asarray(t), population, state, action, field) for rule in (now.reward, now.outcomes)]
 
     for name, (bad, values) in sorted(jax.device_get(_inspect(game, t, mu)[0]).items()):
         for population, action, state in np.argwhere(bad)[:1]:
@@ -137,7 +136,7 @@ def _follow_until_a_fault(game: Game) -> tuple[Array, Array, Array, Array]:
         return ~faulty & (t < game.periods), t + ~faulty, jnp.where(faulty, mu, later)
 
     game = game.on_device()
-    start = jnp.asarray(game.initial_distribution(), float)
+    start = game.first_law()
     _, t, mu = jax.lax.while_loop(
         lambda carry: carry[0], advance, (jnp.array(True), jnp.zeros((), int), start)
     )
@@ -152,11 +151,12 @@ def _inspect(game: Game, t: Array, mu: Array) -> tuple[dict[str, tuple[Array, Ar
     joint = mu[:, None] * normalise(legal.astype(float), 0)
     field, acting = MeanField(mu, joint.swapaxes(1, 2)), legal & (t < game.periods)
     decision = jnp.minimum(t, game.periods - 1)
+    end, game = game.before(game.periods), game.during(decision)
     successors, probabilities = opaque(game.outcome_table(decision, field))
     outside = ((successors < 0) | (successors >= game.num_states)) & (probabilities != 0)
     lowest, totals = probabilities.min(0), total(probabilities, 0)
     rewards = game.reward_table(decision, field)
-    terminal = jnp.broadcast_to(game.terminal_table(field)[:, None], rewards.shape)
+    terminal = jnp.broadcast_to(end.terminal_table(field)[:, None], rewards.shape)
     forbidden = jnp.isneginf(rewards) & (legal & jnp.isfinite(rewards)).any(1, keepdims=True)
     ended = (t == game.periods) & (not game.is_stationary)
     faults = {
@@ -170,38 +170,3 @@ def _inspect(game: Game, t: Array, mu: Array) -> tuple[dict[str, tuple[Array, Ar
         "the terminal reward is not finite ({})": (ended & ~jnp.isfinite(terminal), terminal),
     }
     return faults, game.kernel(decision, field).push(joint)
-
-
-def _check_samples(game: Any) -> None:
-    episodes = jax.device_get(_sample(game))
-    states = np.column_stack(
-        [leaf.reshape(episodes.actions.size, -1) for leaf in jax.tree.leaves(episodes.states)]
-    )
-    faults = {
-        "no action is legal": ~episodes.notes,
-        "the state is not finite": ~np.isfinite(states).all(1).reshape(episodes.actions.shape),
-        "the reward is not finite": ~np.isfinite(episodes.rewards),
-    }
-    found = [(int(place), name) for name, bad in faults.items() for place in np.flatnonzero(bad)[:1]]
-    if found:
-        place, name = min(found, key=lambda fault: fault[0])
-        t, population, agent = np.unravel_index(place, episodes.actions.shape)
-        action = episodes.actions.flat[place]
-        state = jax.tree.map(lambda leaf: jnp.asarray(leaf[t, population, agent]), episodes.states)
-        field = jax.tree.map(lambda leaf: jnp.asarray(leaf[t]), episodes.fields)
-        game = game.on_device()
-        cause = misreading(
-            lambda *situation: (game.reward(*situation), game.step(jax.random.key(0), *situation)),
-            *(t, population, state, action, field),
-        )
-        game.require(False, f"{name} at time {t}, state {states[place]}, action {action}{cause}")
-
-
-@TunedJit
-def _sample(game: Simulator) -> Episodes:
-    game = game.on_device()
-
-    def uniform(t: Array, population: Array, state: Any) -> tuple[Array, Array]:
-        return game.legal(state).astype(float), game.legal(state).any()
-
-    return roll_out(game, uniform, jax.random.key(0), agents=256)

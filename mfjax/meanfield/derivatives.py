@@ -7,6 +7,7 @@ from jax import Array
 
 from mfjax.dependence import only_jumps
 from mfjax.meanfield import rules
+from mfjax.meanfield.tree import Tree
 from mfjax.models import Game
 
 
@@ -16,6 +17,7 @@ def why_no_derivative(game: Game, index: int) -> str | None:
 
     def tables(leaf: Array) -> Any:
         game = jax.tree.unflatten(structure, [*leaves[:index], leaf, *leaves[index + 1 :]])
+        game = (game.game if isinstance(game, Tree) else game).with_some_noise()
         t, field = rules.first_situation(game)
         return game.reward_table(t, field), game.kernel(t, field), game.terminal_table(field)
 

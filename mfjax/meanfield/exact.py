@@ -1,6 +1,7 @@
 """Exact flows and values. Policies and Q-values here are [T, P, A, S], and flows [T + 1, P, S].
 
-A stationary game has T = 1, and a flow that holds its stationary law twice.
+A stationary game has T = 1, and a flow that holds its stationary law twice. A `Tree` has the histories of its
+noise in place of times.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,8 @@ from jax import Array
 
 from mfjax.compiling import traced_once
 from mfjax.meanfield import long_run, stationary
-from mfjax.meanfield.rules import finite_rewards, kernels, losses, mean_field, start
+from mfjax.meanfield.rules import INFINITE_LOSS, finite_rewards, kernels, losses, mean_field, start
+from mfjax.meanfield.tree import Tree
 from mfjax.meanfield.unroll import unroll
 from mfjax.models import Game, MeanField
 from mfjax.numerics import largest, mask, total
@@ -39,6 +41,8 @@ def forward(game: Game, policy: Array) -> Array:
     """The flow of `policy`."""
     if game.is_stationary:
         return jnp.stack([long_run.law(game, policy[0])] * 2)
+    if isinstance(game, Tree):
+        return game.forward(policy)
     last, (flow, _) = unroll(game, Law(game, kernels(game)), policy)
     return jnp.concatenate([flow, last[None]])
 
@@ -52,19 +56,22 @@ def is_settled(game: Game, flow: Array, policy: Array) -> Array:
 
 def public_flow(game: Game, flow: Array) -> Array:
     """[P, T + 1, S], or [P, 1, S] in a stationary game."""
+    flow = game.mean_flow(flow) if isinstance(game, Tree) else flow
     return (flow[:1] if game.is_stationary else flow).swapaxes(0, 1)
 
 
 def time_weights(game: Game) -> Array:
-    """[T]: what a reward at each time counts for."""
-    return (
-        stationary.lifetime(game)[None] if game.is_stationary else game.discount ** jnp.arange(game.periods)
-    )
+    """[T, 1 or P]: what a reward at each time counts for."""
+    if isinstance(game, Tree):
+        return game.weights()
+    if game.is_stationary:
+        return stationary.lifetime(game)[None, None]
+    return game.discount ** jnp.arange(game.periods)[:, None]
 
 
 @traced_once
 def _final_value(game: Game, flow: Array, policy: Array) -> Array:
-    return game.terminal_table(mean_field(flow[-1], policy[-1]))
+    return game.before(game.periods).terminal_table(mean_field(flow[-1], policy[-1]))
 
 
 def _bellman(game: Game) -> Callable[[Array, Array, Array, Array], Array]:
@@ -87,6 +94,8 @@ def backward(
     if game.is_stationary:
         always = jax.tree.map(itemgetter(0), given)
         return stationary.q_values(game, flow[0], policy[0], lambda q: value_of(q, always))[None]
+    if isinstance(game, Tree):
+        return game.backward(flow, policy, value_of, given)
     q_values = _bellman(game)
 
     def back_up(value: Array, now: tuple[Array, Array, Array, Any]) -> tuple[Array, Array]:
@@ -123,11 +132,17 @@ def centred(value: Array, mu: Array) -> Array:
 
 def value(game: Game, flow: Array, policy: Array) -> Array:
     """[P]: Σ_t γ^t Σ_{x,a} μ_t(x) π_t(a|x) r_t(x, a), and the terminal reward."""
+    if isinstance(game, Tree):  # Each node of time 0 holds its share.
+        own = jnp.sum(flow[:-1] * total(policy * policy_q(game, flow, policy), -2), -1)
+        own = jnp.where(own < -1e-10 * INFINITE_LOSS, -jnp.inf, own)
+        return jnp.sum(game.weights() * own, 0, where=game.is_first())
     fields = mean_field(flow[:-1], policy)
-    rewards = jax.vmap(game.reward_table)(jnp.arange(game.periods), fields)
+    rewards = jax.vmap(lambda t, field: game.during(t).reward_table(t, field))(
+        jnp.arange(game.periods), fields
+    )
     shunned = ~game.legal_table() | (jnp.isneginf(rewards) & (flow[:-1, :, None] * policy == 0))
     earned = jnp.sum(flow[:-1] * total(policy * jnp.where(shunned, 0, rewards), -2), -1)
-    running = jnp.sum(time_weights(game)[:, None] * earned, 0)
+    running = jnp.sum(time_weights(game) * earned, 0)
     if game.is_stationary:
         return running
     return running + game.discount**game.periods * jnp.sum(flow[-1] * _final_value(game, flow, policy), -1)
@@ -147,8 +162,14 @@ def exploitability_and_rounding(game: Game, flow: Array, policy: Array) -> tuple
     """
     if game.is_stationary:
         return stationary.regret(game, flow[0], policy[0])[:2]
-    q_values, legal = _bellman(game), game.legal_table()
+    legal = game.legal_table()
     has_choice = total(legal.astype(float), 0) > 1
+    if isinstance(game, Tree):
+        q = backward(game, flow, policy, lambda q, mu: centred(largest(mask(q, legal), -2), mu), flow[:-1])
+        best, weights = largest(mask(q, legal), -2), game.weights()[..., None]
+        lost = jax.vmap(losses)(best[:, :, None] - q, weights * flow[:-1], policy).sum(0)
+        return _summed(game, lost, jnp.sum(weights * flow[:-1] * has_choice * jnp.abs(best), 0))
+    q_values = _bellman(game)
 
     def back_up(later: tuple[Array, ...], now: tuple[Array, Array, Array]) -> tuple[tuple[Array, ...], None]:
         (value, lost, sizes), (_, mu, pi) = later, now
@@ -161,5 +182,10 @@ def exploitability_and_rounding(game: Game, flow: Array, policy: Array) -> tuple
     times, nothing = (jnp.arange(game.periods), flow[:-1], policy), jnp.zeros_like(final)
     recomputed = jax.checkpoint(back_up, prevent_cse=False)
     (_, lost, sizes), _ = jax.lax.scan(recomputed, (final, nothing, nothing), times, reverse=True)
+    return _summed(game, lost, sizes)
+
+
+def _summed(game: Game, lost: Array, sizes: Array) -> tuple[Array, Array]:
+    """The sum of what is `lost` [P, S], and its rounding, given the `sizes` [P, S] of the values."""
     drift = 1 + game.periods / 50  # Over a long horizon, the flow's own rounding adds up too.
     return game.weigh(lost).sum(), jnp.finfo(sizes.dtype).eps * drift * game.weigh(sizes).sum()

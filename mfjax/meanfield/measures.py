@@ -16,16 +16,19 @@ from mfjax.dependence import draws_at_random, guard_derivative
 from mfjax.meanfield import exact
 from mfjax.meanfield.control import propagate
 from mfjax.meanfield.derivatives import why_no_derivative
-from mfjax.meanfield.policies import Policy, as_policy, bounded, require_enumerable, tabulate, to_internal
+from mfjax.meanfield.policies import Policy, as_policy, bounded, to_internal
+from mfjax.meanfield.tables import is_unknown, without_noise
+from mfjax.meanfield.tree import Tree
 from mfjax.models import ControlEnvironment, Environment, Game
 
 
-def exploitability(game: Game, policy: Policy | ArrayLike) -> Array:
+def exploitability(game: Game, policy: Policy | ArrayLike, *, common: Any = None) -> Array:
     """What one agent gains by best-responding while the crowd keeps to `policy`, summed by `masses`.
 
+    With common noise, that agent knows its past and not its future. Along a path `common` it foresees all.
     Except under `jit` or `vmap`, it is worked out again in float64 if rounding may have moved it by 1%.
     """
-    table = _table(game, policy, "exploitability")
+    game, table = without_noise(game, policy, "exploitability", common)
     found = _assess(game, table)
     if is_traced(found):
         return found.gap
@@ -46,6 +49,7 @@ class Assessment(NamedTuple):
 
 def works_in_float64(game: Game) -> bool:
     """Whether the rules are the same there."""
+    game = Tree.of(game, "exploitability") if is_unknown(game) else game
     shape = (game.num_populations, game.periods, game.num_states, game.num_actions)
     with jax.enable_x64(True):
         try:
@@ -59,13 +63,13 @@ def works_in_float64(game: Game) -> bool:
 _is_random = functools.lru_cache(maxsize=8)(draws_at_random)
 
 
-def in_float64(game: Game, table: Array) -> Assessment | None:
-    """Of the policy `table` [P, T, S, A], in NumPy. None if the rules differ in float64."""
+def in_float64(game: Game, policy: Any) -> Assessment | None:
+    """Of a table or a `TreePolicy`, in NumPy. None if the rules differ in float64."""
     if not works_in_float64(game):
         return None
     with jax.enable_x64(True):
-        game = game.copied()
-        return jax.device_get(_assess(game, tabulate(game, np.array(table, float))))
+        finer = jax.tree.map(lambda x: np.array(x, float if x.dtype.kind == "f" else int), policy)
+        return jax.device_get(_assess(*without_noise(game.copied(), finer, "exploitability")))
 
 
 def _warn_unless(settled: Array) -> None:
@@ -74,30 +78,30 @@ def _warn_unless(settled: Array) -> None:
         warnings.warn(f"no stationary law was found for this policy, {cause}", stacklevel=3)
 
 
-def flow(game: Environment, policy: Any) -> Array:
-    """[P, T + 1, S]: the distribution over time when everyone follows `policy`. If stationary, [P, 1, S]."""
+def flow(game: Environment, policy: Any, *, common: Any = None) -> Array:
+    """[P, T + 1, S]: the distribution over time when everyone follows `policy`. If stationary, [P, 1, S].
+
+    With common noise, it is the flow along the path `common` = z_0..z_T, or else the mean over all paths.
+    """
     if isinstance(game, ControlEnvironment):
         return _propagated(game, as_policy(game, policy))[0]
-    laws, settled = _flow(game, _table(game, policy, "flow"))
+    laws, settled = _flow(*without_noise(game, policy, "flow", common))
     _warn_unless(settled)
     return laws
 
 
-def value(game: Environment, policy: Any) -> Array:
-    """[P]: the expected total reward when everyone follows `policy`."""
+def value(game: Environment, policy: Any, *, common: Any = None) -> Array:
+    """[P]: the expected total reward when everyone follows `policy`, given the noise `common` if any."""
     if isinstance(game, ControlEnvironment):
         return _propagated(game, as_policy(game, policy))[1]
-    return _value(game, _table(game, policy, "value"))
+    values, settled = _value(*without_noise(game, policy, "value", common))
+    _warn_unless(settled)
+    return values
 
 
-def welfare(game: Environment, policy: Any) -> Array:
+def welfare(game: Environment, policy: Any, *, common: Any = None) -> Array:
     """The populations' values, summed by their `masses`."""
-    return game.weigh(value(game, policy)).sum()
-
-
-def _table(game: Any, policy: Any, user: str) -> Array:
-    require_enumerable(game, user)
-    return tabulate(game, policy)
+    return game.weigh(value(game, policy, common=common)).sum()
 
 
 @TunedJit
@@ -125,6 +129,9 @@ def _flow(game: Any, table: Array) -> tuple[Array, Array]:
 
 
 @TunedJit
-def _value(game: Any, table: Array) -> Array:
+def _value(game: Any, table: Array) -> tuple[Array, Array]:
     policy = to_internal(game, table)
-    return guard_derivative(exact.value(game, exact.forward(game, policy), policy), game, why_no_derivative)
+    flow = exact.forward(game, policy)
+    values = guard_derivative(exact.value(game, flow, policy), game, why_no_derivative)
+    values = game.by_node(values[None]).sum((0, 1)) if isinstance(game, Tree) else values
+    return values, exact.is_settled(game, flow, policy)

@@ -10,8 +10,8 @@ from jax import Array
 
 from mfjax.compiling import TunedJit
 from mfjax.meanfield.control import run_fleet
-from mfjax.meanfield.policies import Policy, as_policy, bounded
-from mfjax.meanfield.sampling import follow, public_flow, roll_out
+from mfjax.meanfield.policies import Policy, along, as_policy, bounded
+from mfjax.meanfield.sampling import live, public_flow
 from mfjax.models import ControlEnvironment, Environment
 
 
@@ -26,10 +26,13 @@ class Play(NamedTuple):
     """[P, T + 1, S]: the empirical distribution. Of a simulator, its statistics [T + 1, ...]."""
 
 
-def play(game: Environment, policy: Any, key: Array, *, agents: int, steps: int | None = None) -> Play:
+def play(
+    game: Environment, policy: Any, key: Array, *, agents: int, steps: int | None = None, common: Any = None
+) -> Play:
     """`agents` of each population follow `policy`, and the rules see them in place of the mean field.
 
     A stationary game needs `steps`, which is then T. Its agents too start from the initial distribution.
+    `common` is a path of noise z_0..z_T. By default one is drawn.
     """
     if agents < 1:
         raise ValueError(f"agents must be an integer >= 1, got {agents}")
@@ -38,7 +41,7 @@ def play(game: Environment, policy: Any, key: Array, *, agents: int, steps: int 
         game.require(counted, "with horizon=None, play needs steps, an integer >= 1; got {!r}", steps)
     else:
         game.require(steps is None, f"steps is for horizon=None; this game ends after {game.horizon}")
-    return _play(game, as_policy(game, policy), key, agents, steps)
+    return _play(along(game, common), as_policy(game, policy), key, agents, steps)
 
 
 @partial(TunedJit, static_argnums=(3, 4))
@@ -49,7 +52,10 @@ def _play(game: Any, policy: Policy, key: Array, agents: int, steps: int | None)
         paid = game.cell_rewards(rollout.flow, rollout.actions)[times, cells]
         fleet = cells[:-1], rollout.actions[times[:-1], carried], paid[:-1].at[-1].add(paid[-1]), rollout.flow
         return Play(*(array[None] for array in fleet))
-    episodes = roll_out(game, follow(game, policy), key, agents, steps=steps)
+    if game.common is not None and game.circumstances.path is None:
+        drawn = game.common.paths(jax.random.fold_in(key, 1), 1, game.periods)
+        game = game.along(jax.tree.map(lambda leaf: leaf[0], drawn))
+    episodes, _ = live(game, policy, key, agents, steps)
     states, actions, rewards = jax.tree.map(lambda array: array.swapaxes(0, 1), episodes[:3])
     faulty = jnp.isnan(rewards).any()
 

@@ -31,13 +31,66 @@ class Policy(struct.PyTreeNode):
         """[A]: π_t(· | state), where actions are listed."""
         raise ValueError(f"{type(self).__name__} has no `probabilities`, which {type(game).__name__} needs")
 
+    def distribution(self, game: Simulator, t: Array, population: Array, state: Any) -> Any:
+        """A distrax distribution of the action, where a simulator has `action_bounds`."""
+        raise ValueError(f"{type(self).__name__} has no `distribution`, which {type(game).__name__} needs")
+
     def controller(self, game: ControlEnvironment) -> Controller:
         """(t, μ [S]) ↦ the action in every cell [S, A], where actions are bounded numbers."""
         raise ValueError(f"{type(self).__name__} has no `controller`, which {type(game).__name__} needs")
 
+    @property
+    def watches(self) -> bool:
+        """Whether it reads the crowd, so that it comes to a table only along a flow."""
+        return False
+
+    def first_memory(self, game: Simulator) -> Any:
+        return None
+
+    def remember(self, game: Simulator, memory: Any, t: Array, crowd: Any) -> Any:
+        """What everyone knows at time t, from what they knew and the `crowd`, as in `Simulator.view`."""
+        return None
+
+    def respond(self, game: Simulator, memory: Any, t: Array, population: Array, state: Any) -> Any:
+        """The `probabilities`, or under `action_bounds` the `distribution`, of one who knows `memory`."""
+        method = self.probabilities if game.action_bounds is None else self.distribution
+        return method(game, t, population, state)
+
     def storable(self) -> "Policy":
         """What of it a run directory keeps. `Solver.revived` puts the rest back."""
         return self
+
+
+class CrowdPolicy(Policy):
+    """It reads the crowd. A subclass gives `respond`. By default it knows the present view."""
+
+    @property
+    def watches(self) -> bool:
+        return True
+
+    def first_memory(self, game: Simulator) -> Any:
+        """Of the same shapes as every later one. None suits a `remember` that ignores the past."""
+        return None
+
+    def remember(self, game: Simulator, memory: Any, t: Array, crowd: Any) -> Any:
+        return game.view(crowd)
+
+    def probabilities(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
+        raise ValueError(f"{type(self).__name__} reads the crowd: use mfjax.tabulate or mfjax.play")
+
+
+class Recalled(Policy):
+    """What `policy` came to in one history."""
+
+    policy: Policy
+    memories: Any
+    """[T, ...]."""
+
+    def probabilities(self, game: Simulator, t: Array, population: Array, state: Any) -> Any:
+        memory = jax.tree.map(lambda leaf: leaf[t], self.memories)
+        return self.policy.respond(game.before(t), memory, t, population, state)
+
+    distribution = probabilities
 
 
 def within_horizon(game: Environment, horizon: int, t: Array, answer: Array) -> Array:
@@ -62,11 +115,32 @@ class _UsersPolicy(Policy):
     code: Snapshot = struct.field(pytree_node=False)
     """Of the policy's class, or else a controller. A program compiles again when a value in it changes."""
 
-    def probabilities(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
-        def answer(*situation: Any) -> Array:
-            return jnp.asarray((self.policy or Policy()).probabilities(game, *situation), float)
+    @property
+    def own(self) -> Policy:
+        return self.policy or Policy()
 
+    @property
+    def watches(self) -> bool:
+        return self.own.watches
+
+    def first_memory(self, game: Simulator) -> Any:
+        return self.own.first_memory(game)
+
+    def remember(self, game: Simulator, memory: Any, t: Array, crowd: Any) -> Any:
+        return self.own.remember(game, memory, t, crowd)
+
+    def respond(self, game: Simulator, memory: Any, t: Array, population: Array, state: Any) -> Any:
+        def answer(*situation: Any) -> Array:
+            return jnp.asarray(self.own.respond(game, memory, *situation), float)
+
+        if game.action_bounds is not None:
+            return self.own.respond(game, memory, t, population, state)
         return strictly(answer, (game.periods, game.num_populations))(t, population, state)
+
+    def probabilities(self, game: Simulator, t: Array, population: Array, state: Any) -> Any:
+        return self.respond(game, None, t, population, state)
+
+    distribution = probabilities
 
     def controller(self, game: ControlEnvironment) -> Controller:
         return strictly(self.code if self.policy is None else self.policy.controller(game), (game.periods,))
@@ -78,7 +152,7 @@ def as_policy(game: Any, policy: Any) -> Policy:
         built_in = type(policy).__module__.startswith("mfjax.")
         return policy if built_in else _UsersPolicy(policy, snapshot(type(policy)))
     if not isinstance(game, ControlEnvironment):
-        return TablePolicy(tabulate(game, policy))
+        return TablePolicy(plain_table(game, policy))
     if callable(policy):
         return _UsersPolicy(None, snapshot(policy))
     table, shape = jnp.asarray(policy, float), (game.periods, game.grid.cells, len(game.action_limit))
@@ -86,6 +160,14 @@ def as_policy(game: Any, policy: Any) -> Policy:
         table.shape in (shape, (1, *shape)), f"actions must be [T, S, A] = {shape}, got {table.shape}"
     )
     return TablePolicy(table.reshape(1, *shape))
+
+
+def along(game: Any, common: Any) -> Any:
+    """`game` along a user's path of noise, if there is one."""
+    if common is None:
+        return game
+    game.require(getattr(game, "common", None) is not None, "common= is for a game with common noise")
+    return game.along(game.common.checked_path(common, game.periods))
 
 
 def bounded(game: ControlEnvironment, policy: Policy) -> Controller:
@@ -133,22 +215,23 @@ def uniform_policy(game: Game) -> Array:
     return to_public(game, rules.uniform_policy(game))
 
 
-def tabulate(game: Game, policy: Policy | ArrayLike) -> Array:
-    """[P, T, S, A]: the probability of each action.
-
-    Where that is no distribution over the legal actions, this raises, or under `jit` gives NaN.
-    """
+def plain_table(game: Game, policy: Policy | ArrayLike) -> Array:
+    """[P, T, S, A], of a policy that reads neither the crowd nor any noise."""
     require_enumerable(game, "tabulate")
-    table = (
-        _tabulate(game, as_policy(game, policy)) if isinstance(policy, Policy) else jnp.asarray(policy, float)
-    )
+    if isinstance(policy, Policy):
+        return checked_table(game, _tabulate(game, as_policy(game, policy)), is_computed=True)
+    return checked_table(game, jnp.asarray(policy, float), is_computed=False)
+
+
+def checked_table(game: Game, table: Array, is_computed: bool) -> Array:
+    """Raises where `table` is no distribution over the legal actions, or under `jit` gives NaN there."""
     shape = (game.num_populations, game.periods, game.num_states, game.num_actions)
     if table.shape != shape:
         raise ValueError(f"a policy table for this game has shape [P, T, S, A] = {shape}, got {table.shape}")
     checked = _checked(game, table)
     if not is_traced(checked):
         # The network of a run that failed gives NaN, which is the score that it deserves.
-        excused = isinstance(policy, Policy) & np.isnan(np.asarray(table)).all(-1)
+        excused = is_computed & np.isnan(np.asarray(table)).all(-1)
         for population, t, state in np.argwhere(np.isnan(checked).any(-1) & ~excused)[:1]:
             raise ValueError(
                 f"the policy of population {population} at time {t} in state {state} is not a distribution "

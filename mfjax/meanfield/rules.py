@@ -25,7 +25,7 @@ def mean_field(mu: Array, policy: Array) -> MeanField:
 @traced_once
 def start(game: Game) -> Array:
     """[P, S]: μ_0. NaN if that is no distribution, or if some state has no legal action."""
-    masses, shape = jnp.asarray(game.initial_distribution(), float), (game.num_populations, game.num_states)
+    masses, shape = game.first_law(), (game.num_populations, game.num_states)
     game.require(masses.shape == shape, f"initial_distribution must give shape {shape}, got {masses.shape}")
     return distribution_or_nan(jnp.where(total(game.legal_table().astype(float), 0) > 0, masses, jnp.nan), -1)
 
@@ -51,7 +51,7 @@ def fixed_kernel(game: Game) -> Kernel | None:
 
 @traced_once
 def _kernel(game: Game, t: Array, field: MeanField) -> Kernel:
-    return game.kernel(t, field)
+    return game.during(t).kernel(t, field)
 
 
 def kernels(game: Game) -> Callable[[Array, MeanField], Kernel]:
@@ -63,7 +63,7 @@ def kernels(game: Game) -> Callable[[Array, MeanField], Kernel]:
 @traced_once
 def finite_rewards(game: Game, t: Array, field: MeanField) -> Array:
     """[P, A, S], with a stand-in for −∞."""
-    return jnp.maximum(game.reward_table(t, field), _FORBIDDEN)
+    return jnp.maximum(game.during(t).reward_table(t, field), _FORBIDDEN)
 
 
 def losses(gaps: Array, mu: Array, policy: Array) -> Array:

@@ -11,15 +11,14 @@ from jax import Array
 
 from mfjax.indexing import probe, strictly
 from mfjax.meanfield import rules
-from mfjax.meanfield.policies import Policy, over_legal_or_nan
-from mfjax.meanfield.unroll import times, unroll
+from mfjax.meanfield.policies import Policy, Recalled, over_legal_or_nan
+from mfjax.meanfield.unroll import Watched, times, unroll
 from mfjax.models import Game, MeanField, Simulator
-from mfjax.models.game import draw
 from mfjax.models.tabular import TabularGame
-from mfjax.numerics import total
+from mfjax.numerics import draw, total
 from mfjax.operators.kernels import distribution_or_nan
 
-Behaviour = Callable[[Array, Array, Any], tuple[Array, Any]]
+Behaviour = Callable[..., tuple[Array, Any]]
 """(t, population, state) → the probabilities of the actions [A], and anything else worth recording."""
 
 
@@ -36,13 +35,15 @@ class Episodes(NamedTuple):
     """[T, P, N, ...]: what the behaviour recorded."""
     fields: Any
     """[T + 1, ...]: the crowd that the agents saw."""
+    memories: Any = None
+    """[T, ...]: what a policy that watched them remembered."""
 
 
-def follow(game: Simulator, policy: Policy) -> Behaviour:
+def follow(game: Simulator, policy: Policy) -> Callable:
     """Act by `policy` and record nothing more."""
 
-    def behaviour(t: Array, population: Array, state: Any) -> tuple[Array, None]:
-        probabilities = policy.probabilities(game, t, population, state)
+    def behaviour(t: Array, population: Array, state: Any, memory: Any = None) -> tuple[Array, None]:
+        probabilities = policy.respond(game.before(t), memory, t, population, state)
         return over_legal_or_nan(probabilities, jnp.asarray(game.legal(state)) != 0), None
 
     return behaviour
@@ -90,8 +91,14 @@ class Agents(NamedTuple):
 
     def field_at(self, t: Array | int, states: Any, actions: Array) -> Any:
         if self.fields is None:
-            return self.game.summarise(states, actions)
+            return self.game.before(t).summarise(states, actions)
         return jax.tree.map(lambda field: field[t], self.fields)
+
+    def as_seen(self, states: Any) -> Any:
+        """What `Simulator.view` is given."""
+        if not isinstance(self.game, Game):
+            return states
+        return self.game.summarise(states, jnp.zeros_like(states)).mu
 
     def start(self, key: Array) -> tuple[Any, Any]:
         game, (reset_key, step_key) = self.game, jax.random.split(key)
@@ -102,11 +109,11 @@ class Agents(NamedTuple):
 
     def _reset(self, population: Array, key: Array) -> Any:
         if self.law is None:
-            return self.game.reset(key, population)
+            return self.game.before(0).reset(key, population)
         return draw(jax.random.uniform(key), self.law[population])
 
     def advance(self, states: Any, t: Array, decide: Callable, given: Any) -> tuple[Any, Episodes]:
-        game, (uniform, keys) = self.game, given if self._draws_ahead else self._randomness(given)
+        game, (uniform, keys) = self.game.during(t), given if self._draws_ahead else self._randomness(given)
         probabilities, notes = over_crowd(decide, states)
         actions = over_crowd(lambda _, uniform, odds: draw(uniform, odds), uniform, probabilities)
         field, reward = self.field_at(t, states, actions), self.paying(game.reward, _limits(game))
@@ -128,15 +135,26 @@ def roll_out(
     pay: Callable = operator.call,
     steps: int | None = None,
     law: Array | None = None,
+    watcher: Policy | None = None,
 ) -> Episodes:
-    """Whole episodes of `Agents`. Those of a stationary game are cut after `steps`."""
+    """Whole episodes of `Agents`. Those of a stationary game are cut after `steps`.
+
+    A `watcher` sees the agents before each step, and `behaviour` then gets its memory as a last argument.
+    """
     crowd = Agents(game, agents, fields, pay, len(times(game, steps)), law)
     unsound_start = 0 * rules.start(game).sum() if isinstance(game, Game) else 0
-    last, episodes = unroll(game, crowd, behaviour, key, steps)
+    if watcher is None:
+        last, episodes = unroll(game, crowd, behaviour, key, steps)
+    else:
+        watched = Watched(game, crowd, watcher, crowd.as_seen)
+        (last, _), (episodes, memories) = unroll(
+            game, watched, lambda t, memory, *agent: behaviour(t, *agent, memory), key, steps
+        )
+        episodes = episodes._replace(memories=memories)
     final = crowd.field_at(game.periods, last, episodes.actions[-1])
     rewards = episodes.rewards
     if not game.is_stationary:
-        terminal_reward = crowd.paying(game.terminal_reward, _limits(game)[1:3])
+        terminal_reward = crowd.paying(game.before(game.periods).terminal_reward, _limits(game)[1:3])
         rewards = rewards.at[-1].add(
             game.discount * over_crowd(lambda p, x: terminal_reward(p, x, final), last)
         )
@@ -144,6 +162,14 @@ def roll_out(
         rewards=rewards + unsound_start,
         fields=jax.tree.map(lambda before, end: jnp.concatenate([before, end[None]]), episodes.fields, final),
     )
+
+
+def live(
+    game: Simulator, policy: Policy, key: Array, agents: int, steps: int | None = None
+) -> tuple[Episodes, Policy]:
+    """Agents who are themselves the crowd follow any `policy`. Also the plain policy that it came to."""
+    episodes = roll_out(game, follow(game, policy), key, agents, steps=steps, watcher=policy)
+    return episodes, Recalled(policy, episodes.memories)
 
 
 def crowd_fields(game: Simulator, behaviour: Behaviour, key: Array, agents: int, steps: int) -> Any:
@@ -163,7 +189,7 @@ def moves_repeat(game: Simulator, episodes: Episodes, key: Array, agents: int = 
 
     def move(t: Array, *moves: Any) -> Any:
         field = jax.tree.map(lambda f: f[t], episodes.fields)
-        return over_crowd(lambda p, key, x, a: game.step(key, t, p, x, a, field), *moves)
+        return over_crowd(lambda p, key, x, a: game.during(t).step(key, t, p, x, a, field), *moves)
 
     keys = jax.random.split(key, actions.shape)
     again = jax.vmap(move)(times(game, len(actions)), keys, states, actions)

@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.models import Environment
+from mfjax.models import Environment, Simulator
 
 
 class Crowd(Protocol):
@@ -19,6 +19,24 @@ class Crowd(Protocol):
 
     def advance(self, state: Any, t: Array, decide: Callable, given: Any) -> tuple[Any, Any]:
         """The crowd at t + 1 and a record of the step. `decide(*view)` is the policy at time t."""
+
+
+class Watched(NamedTuple):
+    """A crowd whose `policy` sees it before each step. Decisions and records gain what is remembered."""
+
+    game: Simulator
+    crowd: Crowd
+    policy: Any
+    as_seen: Callable = lambda state: state
+
+    def start(self, key: Any) -> tuple[Any, Any]:
+        state, given = self.crowd.start(key)
+        return (state, self.policy.first_memory(self.game.before(0))), given
+
+    def advance(self, state: Any, t: Array, decide: Callable, given: Any) -> tuple[Any, Any]:
+        memory = self.policy.remember(self.game.before(t), state[1], t, self.as_seen(state[0]))
+        moved, record = self.crowd.advance(state[0], t, functools.partial(decide, memory), given)
+        return (moved, None if state[1] is None else memory), (record, memory)
 
 
 def times(game: Environment, steps: int | None = None) -> Array:

@@ -3,4 +3,5 @@
 from mfjax.models.control import ControlEnvironment
 from mfjax.models.environment import Environment
 from mfjax.models.game import Game, MeanField
+from mfjax.models.noise import CommonNoise, MarkovNoise
 from mfjax.models.simulator import Simulator

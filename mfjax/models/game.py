@@ -14,6 +14,7 @@ from mfjax.config import array, is_traced, saved
 from mfjax.indexing import strictly
 from mfjax.memory import require_memory
 from mfjax.models.simulator import Simulator
+from mfjax.numerics import draw
 from mfjax.operators.kernels import TOLERANCE, Kernel, kernel_of
 
 
@@ -37,7 +38,13 @@ class Game(Simulator):
                 not self.overrides(Game, name),
                 f"exact flows would ignore your `{name}`, which a Game derives; override {source} instead",
             )
+        self.require(self.action_bounds is None, "a Game lists its actions; action_bounds is for a Simulator")
         super().__post_init__()
+
+    @property
+    @abc.abstractmethod
+    def num_actions(self) -> int:
+        """A. Actions are 0..A−1."""
 
     @property
     @abc.abstractmethod
@@ -62,15 +69,20 @@ class Game(Simulator):
     def observe(self, state: Array) -> Array:
         return jax.nn.one_hot(state, self.num_states)
 
+    def describe_crowd(self, crowd: Array) -> Array:
+        """From μ [P, S]. A root lets a thin crowd show, and is 1 where the crowd is uniform."""
+        return jnp.sqrt(self.num_states * crowd.ravel() + 1e-6) - 1
+
     def without_jumps(self) -> Self:
         """A like game whose rules do not round what the crowd does. `SocialOptimum` steers by it."""
         return self
 
     # The rest derives from the rules above. Tables are [P, A, S], as states last is what vectorises.
 
-    def overrides(self, parent: type, *rules: str) -> bool:
-        """Whether one of `rules` is not `parent`'s, so that a faster table of `parent`'s does not hold."""
-        return any(getattr(type(self), rule) is not getattr(parent, rule) for rule in rules)
+    def first_law(self) -> Array:
+        """[P, S]: μ_0, in the circumstances."""
+        start = self.circumstances.start
+        return jnp.asarray(self.before(0).initial_distribution() if start is None else start, float)
 
     def over_agents(self, rule: Callable[[Array, Array, Array, Array], Any], t: Any = 0) -> Any:
         """`rule(t, population, state, action)` for every agent, as [..., P, A, S]."""
@@ -110,7 +122,7 @@ class Game(Simulator):
         return kernel_of(*self.outcome_table(t, field), self.legal_table())
 
     def reset(self, key: Array, population: Array) -> Array:
-        return draw(jax.random.uniform(key), self.initial_distribution()[population])
+        return draw(jax.random.uniform(key), self.first_law()[population])
 
     def step(
         self, key: Array, t: Array, population: Array, state: Array, action: Array, field: MeanField
@@ -165,13 +177,6 @@ class FreeStart(Game):
 def given_or(given: Any, default: Any) -> Array:
     """An optional array parameter, or its default."""
     return jnp.asarray(default if given is None else given)
-
-
-def draw(uniform: Array, probabilities: Array) -> Array:
-    """An index drawn from `probabilities` [K], by one number that is `uniform` on [0, 1)."""
-    cumulative, few = jnp.cumsum(probabilities), len(probabilities) <= 32
-    level = cumulative[-1] * (1 - uniform)  # Above 0, so that no mass means no draw.
-    return jnp.searchsorted(cumulative, level, method="compare_all" if few else "scan").astype(int)
 
 
 def surprisal(mass: Array, epsilon: float = 1e-25) -> Array:

@@ -72,7 +72,7 @@ class ProductGame(Game):
     def require_sound(self) -> None:
         if not self.overrides(ProductGame, "moves"):
             return
-        zero, game = jnp.zeros((), int), self.on_device()
+        zero, game = jnp.zeros((), int), self.on_device().with_some_noise()
         joint = jnp.ones((self.num_populations, self.num_states, self.num_actions))
         for name in jax.eval_shape(game.moves, zero, zero, zero, zero, MeanField(joint[..., 0], joint)):
             rising = np.all(np.diff(self.grid(name)) > 0)
@@ -158,7 +158,11 @@ class ProductGame(Game):
         odds = {name: (jnp.asarray(place)[None], jnp.ones(1)) for name, place in places.items()}
         moves = self.moves(t, population, state, action, field)
         self.require(self.chosen not in moves, f"{self.chosen} is `chosen`, so `moves` cannot also set it")
-        return odds | {name: lottery(self.grid(name), value) for name, value in moves.items()}
+        return odds | {name: self.split(name, value) for name, value in moves.items()}
+
+    def split(self, name: str, value: Array) -> Odds:
+        """The two grid points that share `value`. Override it where a formula finds them without a search."""
+        return lottery(self.grid(name), value)
 
     def _combined(self, odds: dict[str, Odds]) -> Odds:
         """Next states, from the independent moves of all coordinates."""

@@ -1,5 +1,6 @@
 """A game from a user's own tables."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -13,9 +14,10 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from mfjax.config import array, flag, is_traced, with_own_arrays
+from mfjax.config import array, flag, is_traced, static, with_own_arrays
 from mfjax.indexing import Limits, strictly
 from mfjax.models.game import Game, MeanField
+from mfjax.models.noise import CommonNoise
 from mfjax.operators.kernels import Dense
 from mfjax.snapshot import snapshot
 
@@ -31,21 +33,26 @@ class TabularGame(Game):
     terminal: Any = None
     allowed: Array | None = array(default=None)
     joint: bool = flag(default=False)
+    common: Any = None
+    noise_arguments: tuple[int, ...] = static(default=(0, 0, 0))
+    """How many of z and next_z the transition, the reward and the terminal reward each take."""
 
     def validate(self) -> None:
         shape = np.shape(self.initial)
         self.require(len(shape) == 1 and shape[0], f"initial must have shape [S], got {shape}")
         self.require_distribution("initial", self.initial, shape)
+        valid = self.common is None or isinstance(self.common, CommonNoise)
+        self.require(valid, "common must be a MarkovNoise or a CommonNoise, got {!r:.60}", self.common)
         states, actions = self.num_states, self.num_actions
         field = MeanField(jnp.ones((1, states)), jnp.ones((1, states, actions)))
         expected = {
-            "transition": (self._transition, (states, actions, states)),
-            "reward": (self._reward, (states, actions)),
-            "terminal_reward": (lambda _, field: self.terminal_table(field)[0], (states,)),
-            "legal": (lambda *_: self.legal_table().T, (states, actions)),
+            "transition": (lambda game: game._transition(0, field), (states, actions, states)),
+            "reward": (lambda game: game._reward(0, field), (states, actions)),
+            "terminal_reward": (lambda game: game.terminal_table(field)[0], (states,)),
+            "legal": (lambda game: game.legal_table().T, (states, actions)),
         }
         for name, (table, shape) in expected.items():
-            found = jax.eval_shape(table, 0, field).shape
+            found = self._shape_of(table).shape
             self.require(found == shape, f"{name} must have shape {shape}, got {found}")
         paid = self.terminal is None or not self.is_stationary
         self.require(paid, "a game with horizon=None never ends, so it cannot have a terminal_reward")
@@ -66,7 +73,10 @@ class TabularGame(Game):
             "reward": self.rewards,
         }.items():
             if callable(table) and not self.joint:
-                table = jax.eval_shape(lambda mu, table=table: _call(table, (), 0, mu), self.initial)
+                rule = TabularGame._transition if name == "transition" else TabularGame._reward
+                table = self._shape_of(
+                    lambda game, rule=rule: rule(game, 0, MeanField(*[game.initial[None]] * 2))
+                )
             if hasattr(table, "shape"):
                 wanted = "[S, A, S]" if name == "transition" else "[S, A]"
                 fits = (
@@ -80,14 +90,20 @@ class TabularGame(Game):
                 return table.shape[1]
         raise ValueError("TabularGame: with joint=True, give `legal` [S, A] so that A is known")
 
+    def _shape_of(self, table: Callable) -> Any:
+        return jax.eval_shape(lambda game: table(game.with_some_noise()), self)
+
+    def _noise(self, rule: int) -> list[Any]:
+        return [getattr(self, name) for name in ("z", "next_z")[: self.noise_arguments[rule]]]
+
     def _law(self, field: MeanField) -> Array:
         return field.joint[0] if self.joint else field.mu[0]
 
     def _transition(self, t: Array, field: MeanField) -> Array:
-        return _call(self.transition, (self.periods,), t, self._law(field))
+        return _call(self.transition, (self.periods,), t, self._law(field), *self._noise(0))
 
     def _reward(self, t: Array, field: MeanField) -> Array:
-        return _call(self.rewards, (self.periods,), t, self._law(field))
+        return _call(self.rewards, (self.periods,), t, self._law(field), *self._noise(1))
 
     def initial_distribution(self) -> Array:
         return jnp.asarray(self.initial)[None]
@@ -103,7 +119,7 @@ class TabularGame(Game):
     def terminal_table(self, field: MeanField) -> Array:
         if self.terminal is None:
             return jnp.zeros((1, self.num_states))
-        return _call(self.terminal, (), field.mu[0])[None]
+        return _call(self.terminal, (), field.mu[0], *self._noise(2))[None]
 
     def kernel(self, t: Array, field: MeanField) -> Dense:
         return Dense.of(self._transition(t, field), self.legal_table())
@@ -142,6 +158,19 @@ def _as_subtree(table: Table | None) -> Any:
     return None if table is None else np.array(table, float)
 
 
+def _noise_arguments(name: str, rule: Table | None, noisy: bool) -> int:
+    """How many of z and next_z `rule` takes."""
+    own = ("mu",) if name == "terminal_reward" else ("t", "mu")
+    if not (isinstance(rule, FunctionType) or (noisy and callable(rule))):
+        return 0
+    for taken in (1, 0, len(own)) if noisy else (0,):
+        with contextlib.suppress(TypeError):
+            inspect.signature(rule).bind(*own, *range(taken))
+            return taken
+    wanted = ", ".join(own + ("z",) * noisy)
+    raise ValueError(f"{name} must be a function of ({wanted}), but it takes {inspect.signature(rule)}")
+
+
 def tabular_game(
     *,
     initial: ArrayLike,
@@ -152,6 +181,7 @@ def tabular_game(
     legal: ArrayLike | None = None,
     discount: float = 1.0,
     joint: bool = False,
+    common: CommonNoise | None = None,
 ) -> TabularGame:
     """A game of one population. Each rule is an array, or a JAX function that returns it.
 
@@ -164,19 +194,14 @@ def tabular_game(
         legal: [S, A], true where an action is allowed. All by default.
         discount: the reward of time t is weighted by discount^t.
         joint: give `transition` and `reward` the state-action law [S, A] in place of `mu`.
+        common: noise that strikes everyone. Each function may then also take z_t, as in `(t, mu, z)`, and
+            the first two z_{t+1} after that, which nobody has seen when they act.
     """
-    for name, rule in {
-        "transition": transition,
-        "reward": reward,
-        "terminal_reward": terminal_reward,
-    }.items():
-        arguments = ("mu",) if name == "terminal_reward" else ("t", "mu")
-        if isinstance(rule, FunctionType):
-            try:
-                inspect.signature(rule).bind(*arguments)
-            except TypeError as error:
-                raise ValueError(f"{name} must be a function of ({', '.join(arguments)}): {error}") from None
+    named = {"transition": transition, "reward": reward, "terminal_reward": terminal_reward}
+    taken = tuple(_noise_arguments(name, rule, common is not None) for name, rule in named.items())
     parameters: dict[str, Any] = {"initial": initial, "allowed": legal}
     rules = {"transition": transition, "rewards": reward, "terminal": terminal_reward}
     parameters |= {name: _as_subtree(rule) for name, rule in rules.items()}
-    return TabularGame(horizon=horizon, discount=discount, joint=joint, **parameters)
+    return TabularGame(
+        horizon=horizon, discount=discount, joint=joint, common=common, noise_arguments=taken, **parameters
+    )

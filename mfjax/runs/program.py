@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.extend import core
 
-from mfjax.meanfield.policies import Policy, tabulate
+from mfjax.meanfield.policies import Policy, plain_table
 from mfjax.models import Game
 from mfjax.runs.description import plain
 from mfjax.runs.named import by_name
@@ -93,9 +93,9 @@ def _finish(config: Solver, state: Any, metrics: Metrics) -> dict[str, Any]:
     config = config.on_device()
     result, game = config.result(state, metrics), getattr(config, "game", None)
     outcome = {name: getattr(result, name) for name in ("metrics", "policy", "flow", "actions")}
-    if isinstance(game, Game) and isinstance(result.policy, Policy):
+    if isinstance(game, Game) and isinstance(result.policy, Policy) and not result.policy.watches:
         # A table means the same in any process and any release, whoever wrote the network.
-        outcome |= {"policy": tabulate(game, result.policy), "network": result.policy}
+        outcome |= {"policy": plain_table(game, result.policy), "network": result.policy}
     elif isinstance(result.policy, Policy):
         outcome["policy"] = result.policy.storable()
     outcome["scene"] = {} if game is None else game.scene()

@@ -3,7 +3,8 @@
 import numpy as np
 
 from mfjax.meanfield.measures import exploitability, value
-from mfjax.meanfield.policies import Policy, tabulate
+from mfjax.meanfield.policies import Policy
+from mfjax.meanfield.tables import tabulate
 from mfjax.models import Game
 from mfjax.runs.results import Runs
 
@@ -12,7 +13,7 @@ def contradiction(runs: Runs) -> str | None:
     """How the present games or networks fail to give the saved results of the first seed, if they do."""
     for setting, config in enumerate(runs.configs):
         game = getattr(config, "game", None)
-        if not (isinstance(game, Game) and runs.steps[setting, 0]):
+        if not (isinstance(game, Game) and runs.steps[setting, 0]) or getattr(config, "watches", False):
             continue
         run = runs.outcome(setting)
         policy, scores = run["policy"], run["metrics"].get("exploitability", np.nan)

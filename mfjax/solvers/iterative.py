@@ -20,6 +20,8 @@ class GameSolver[State](Solver[State]):
     objective: ClassVar[str] = "exploitability"
     maximise: ClassVar[bool] = False
     needs_horizon: ClassVar[bool] = False
+    takes_noise: ClassVar[bool] = False
+    takes_bounded_actions: ClassVar[bool] = False
     first_iteration: ClassVar[int] = 1
 
     game: Simulator
@@ -27,12 +29,20 @@ class GameSolver[State](Solver[State]):
     """The number of policy updates."""
     eval_every: int | None = count(default=None, kw_only=True)
     """Iterations between evaluations; the last is always evaluated. By default 1, or a quarter of the run
-    for a simulator, where an evaluation trains a best response."""
+    where an evaluation costs many iterations, as for a simulator."""
 
     def validate(self) -> None:
         valid = isinstance(self.game, Simulator)
         self.require(
             valid, "game must be a mean-field game such as make('four_rooms'), got {!r:.60}", self.game
+        )
+        if self.game.common is not None:
+            self.game.require_horizon("Common noise")
+            others = "use solve, an exact solver such as OMD, DMOMD, DAFP, PolicyGradient or PPO"
+            self.require(self.takes_noise, f"this solver does not take common noise: {others}")
+        bounded = self.game.action_bounds is not None and not self.takes_bounded_actions
+        self.require(
+            not bounded, "this solver needs listed actions; for action_bounds use PolicyGradient or PPO"
         )
         if self.needs_horizon:
             self.game.require_horizon(type(self).__name__)
@@ -49,10 +59,12 @@ class GameSolver[State](Solver[State]):
         """Score the current policy."""
 
     @property
+    def scores_cheaply(self) -> bool:
+        return isinstance(self.game, Game)
+
+    @property
     def interval(self) -> int:
-        return self.eval_every or (
-            1 if isinstance(self.game, Game) else max(1, math.ceil(self.iterations / 4))
-        )
+        return self.eval_every or (1 if self.scores_cheaply else max(1, math.ceil(self.iterations / 4)))
 
     @property
     def num_steps(self) -> int:

@@ -1,13 +1,15 @@
 """What the exact solvers share: a table for the policy, its flow, and exact exploitability."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.config import array
+from mfjax.config import checked_field, floats
 from mfjax.meanfield import exact, rules
-from mfjax.meanfield.policies import require_enumerable, tabulate, to_internal, to_public
+from mfjax.meanfield.policies import Policy, as_policy, require_enumerable, to_internal, to_public
+from mfjax.meanfield.tables import TreePolicy, on_tree, tabulate
+from mfjax.meanfield.tree import Tree
 from mfjax.models import Game
 from mfjax.numerics import mask, normalise, total
 from mfjax.solvers.base import Metrics, Result
@@ -26,18 +28,33 @@ class ExactState[Memory](NamedTuple):
     """Whatever else the solver carries between iterations."""
 
 
+def _policy(given: Any) -> Any:
+    return given if isinstance(given, Policy) else floats(given)
+
+
 class ExactSolver(GameSolver[ExactState]):
     """A solver that reads the rules in full. It ignores its key."""
 
+    takes_noise: ClassVar[bool] = True
+
     game: Game
-    initial_policy: Array | None = array(default=None, kw_only=True)
-    """π^0, [P, T, S, A]. Uniform by default."""
+    initial_policy: Any = checked_field(None, "array", "a table or a Policy", _policy, kw_only=True)
+    """π^0: a table [P, T, S, A] or any policy. Uniform by default."""
 
     def validate(self) -> None:
         super().validate()
         require_enumerable(self.game, type(self).__name__)
-        if self.initial_policy is not None:
+        if self.game.common is not None:
+            Tree.of(self.game, type(self).__name__)
+        if not isinstance(self.initial_policy, Policy | None):
             tabulate(self.game, self.initial_policy)
+
+    def on_device(self) -> Self:
+        """With common noise, a run takes place on the tree of its histories."""
+        solver = super().on_device()
+        if self.game.common is not None:
+            vars(solver)["game"] = Tree.of(solver.game, type(self).__name__).on_device()
+        return solver
 
     def first_memory(self, start: ExactState) -> Any:
         """The memory that goes with the first policy."""
@@ -70,6 +87,8 @@ class ExactSolver(GameSolver[ExactState]):
     def first_policy(self) -> Array:
         if self.initial_policy is None:
             return rules.uniform_policy(self.game)
+        if isinstance(self.game, Tree):
+            return to_internal(self.game, on_tree(self.game, as_policy(self.game.game, self.initial_policy)))
         return to_internal(self.game, tabulate(self.game, self.initial_policy))
 
     def init(self, key: Array) -> ExactState:
@@ -80,4 +99,8 @@ class ExactSolver(GameSolver[ExactState]):
         return {"exploitability": self.exploitability(state)}
 
     def result(self, state: ExactState, metrics: Metrics) -> Result:
-        return Result(metrics, to_public(self.game, state.policy), exact.public_flow(self.game, state.flow))
+        game = self.game
+        policy = (
+            TreePolicy.of(game, state.policy) if isinstance(game, Tree) else to_public(game, state.policy)
+        )
+        return Result(metrics, policy, exact.public_flow(game, state.flow))

@@ -91,6 +91,7 @@ class MFOMO(ExactSolver):
 
     differentiable: ClassVar[bool] = False
     needs_horizon: ClassVar[bool] = True
+    takes_noise: ClassVar[bool] = False
 
     learning_rate: float | None = real(default=None, above=0)
     """Adam's rate, with the errors as in the paper. By default steps and errors are measured in the game's
@@ -156,6 +157,7 @@ class OccupationMeasureInclusion(ExactSolver):
     """
 
     needs_horizon: ClassVar[bool] = True
+    takes_noise: ClassVar[bool] = False
 
     learning_rate: float = real(default=1e-3, above=0)
     """The step."""

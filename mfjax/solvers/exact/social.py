@@ -14,6 +14,7 @@ from jax.tree_util import Partial
 from mfjax.config import real
 from mfjax.dependence import only_jumps
 from mfjax.meanfield import exact, rules
+from mfjax.meanfield.tree import Tree
 from mfjax.models import Game, MeanField
 from mfjax.numerics import total
 from mfjax.operators.kernels import Kernel
@@ -60,6 +61,15 @@ class Internalised(struct.PyTreeNode):
     def __getattr__(self, name: str) -> Any:
         return getattr(self.game, name)
 
+    def during(self, t: Array) -> "Internalised":
+        return Internalised(self.game.during(t))
+
+    def before(self, t: Array) -> "Internalised":
+        return Internalised(self.game.before(t))
+
+    def given(self, *noise: Any) -> "Internalised":
+        return Internalised(self.game.given(*noise))
+
     def reward_table(self, t: Array, field: MeanField) -> Array:
         return _marginal(
             self.game, lambda field: jnp.where(self.legal_table(), self.game.reward_table(t, field), 0), field
@@ -90,7 +100,12 @@ class SocialOptimum(Extragradient):
 
     @property
     def problem(self) -> Game:
-        return cast(Game, Internalised(self.game.without_jumps()))
+        tolled = cast(Game, Internalised(self.rules.without_jumps()))
+        return self.game.replace(game=tolled) if isinstance(self.game, Tree) else tolled
+
+    @property
+    def rules(self) -> Game:
+        return self.game.game if isinstance(self.game, Tree) else self.game
 
     def first_iterate(self, policy: Array, penalised: Array) -> Mirror:
         # Symmetric games start on a saddle, which a fixed, tiny tilt leaves.
@@ -119,7 +134,8 @@ class SocialOptimum(Extragradient):
     @functools.cached_property
     def has_jumps(self) -> bool:
         """Whether the crowd acts through rounding or thresholds, of which a gradient sees nothing."""
-        game, (t, field) = self.game, rules.first_situation(self.game)
+        game = self.rules.with_some_noise()
+        t, field = rules.first_situation(game)
         tables: list[Callable] = [game.reward_table, game.kernel, lambda _, field: game.terminal_table(field)]
         return any(only_jumps(Partial(rule, t), field) for rule in tables)
 

@@ -63,7 +63,7 @@ def survey(game: Game) -> Stakes:
         flow = exact.forward(game, policy)
         gap = gaps(game, flow, policy)
         response = jax.nn.one_hot(mask(-gap, legal).argmax(-2), game.num_actions, axis=-2)
-        weight = exact.time_weights(game)[:, None, None, None] * flow[:-1, :, None] * policy
+        weight = exact.time_weights(game)[..., None, None] * flow[:-1, :, None] * policy
         return response, (gap, weight)
 
     _, (gap, weight) = jax.lax.scan(respond, rules.uniform_policy(game), length=2)

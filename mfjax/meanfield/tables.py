@@ -1,0 +1,116 @@
+"""Any policy as an exact table: along one path of noise, or on the tree of all of them."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from mfjax.compiling import TunedJit
+from mfjax.config import is_traced, saved
+from mfjax.meanfield.paths import course, table_of
+from mfjax.meanfield.policies import (
+    CrowdPolicy,
+    Policy,
+    along,
+    as_policy,
+    checked_table,
+    plain_table,
+    require_enumerable,
+    to_public,
+)
+from mfjax.meanfield.tree import Tree
+from mfjax.models import Game, Simulator
+
+
+@saved
+class TreePolicy(CrowdPolicy):
+    """A table for each history of a chain. Its memory is the history's number, or −1 if impossible."""
+
+    table: Array
+    """[nodes, P, S, A]."""
+    roots: Array
+    """[Z]: the node of each z_0."""
+    next_z: Array
+    children: Array
+    """[nodes, K]: the node that each of those leads to."""
+    times: Array
+    """[T], for its length."""
+
+    @classmethod
+    def of(cls, tree: Tree, policy: Array) -> "TreePolicy":
+        nodes = tree.nodes
+        roots, first = np.full(tree.game.common.size, -1), nodes.is_real & (nodes.time == 0)[:, None]
+        roots[nodes.z[first]] = np.flatnonzero(first)
+        arrays = tree.by_node(policy).swapaxes(-1, -2), nodes.next_z, nodes.child
+        table, next_z, children = (jax.lax.collapse(jnp.asarray(array), 0, 2) for array in arrays)
+        return cls(table, jnp.asarray(roots), next_z, children, jnp.arange(tree.game.periods))
+
+    def first_memory(self, game: Simulator) -> Array:
+        assert isinstance(game, Game)
+        sizes = (game.periods, game.num_populations, game.num_states, game.num_actions, game.common.size)
+        own = (len(self.times), *self.table.shape[1:], len(self.roots))
+        game.require(own == sizes, f"T, P, S, A and Z are {sizes}, but the policy's are {own}")
+        return jnp.zeros((), int)
+
+    def remember(self, game: Simulator, memory: Array, t: Array, crowd: Any) -> Array:
+        follows = jnp.asarray(self.next_z)[memory] == game.z
+        child = jnp.where(
+            follows.any() & (memory >= 0), jnp.asarray(self.children)[memory, follows.argmax()], -1
+        )
+        return jnp.where(t == 0, jnp.asarray(self.roots)[game.z], child).astype(int)
+
+    def respond(self, game: Simulator, memory: Array, t: Array, population: Array, state: Any) -> Array:
+        return jnp.where(memory >= 0, jnp.asarray(self.table, float)[memory, population, state], jnp.nan)
+
+
+def tabulate(game: Game, policy: Policy | ArrayLike, *, common: Any = None) -> Array:
+    """[P, T, S, A]: the probability of each action, along the noise `common` = z_0..z_T if the game has any.
+
+    Where that is no distribution over the legal actions, this raises, or under `jit` gives NaN.
+    """
+    require_enumerable(game, "tabulate")
+    game = along(game, common)
+    if not isinstance(policy, Policy) or (game.common is None and not policy.watches):
+        return plain_table(game, policy)
+    game.require_horizon("A policy that reads the crowd")
+    game.require(not is_unknown(game), "with common noise, tabulate needs its path: give common=z_0..z_T")
+    table = _along(game, as_policy(game, policy))
+    if isinstance(policy, TreePolicy) and not is_traced(table):
+        impossible = jnp.isnan(table).any() and not jnp.isnan(policy.table).any()
+        game.require(not impossible, "the noise cannot take the path {}", common)
+    return checked_table(game, table, is_computed=True)
+
+
+def is_unknown(game: Game) -> bool:
+    """Whether the game has noise that is still to be drawn."""
+    return game.common is not None and game.circumstances.path is None
+
+
+def without_noise(game: Any, policy: Any, user: str, common: Any = None) -> tuple[Game, Array]:
+    """A game that leaves nothing to chance, be it on a path or a tree, and the table [P, T, S, A] in it."""
+    require_enumerable(game, user)
+    game = along(game, common)
+    if not is_unknown(game):
+        return game, tabulate(game, policy)
+    tree = Tree.of(game, user)
+    return tree, on_tree(tree, as_policy(game, policy))
+
+
+@TunedJit
+def _along(game: Game, policy: Policy) -> Array:
+    return to_public(game, course(game.on_device(), policy).policy)
+
+
+@TunedJit
+def on_tree(tree: Tree, policy: Policy) -> Array:
+    """[B·P, blocks, S, A]."""
+
+    def decide(game: Game, t: Array, mu: Array, memory: Any, _: None) -> tuple[Array, Any]:
+        known = policy.remember(game, memory, t, mu)
+        return table_of(game, policy, t, known), None if memory is None else known
+
+    tree = tree.on_device()
+    return to_public(tree, tree.descend(decide, policy.first_memory)[1])

@@ -1,0 +1,73 @@
+"""What the policy-gradient solvers share."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import flax.linen as nn
+import jax
+from jax import Array
+
+from mfjax.config import count, flag, real, static
+from mfjax.meanfield import scores
+from mfjax.meanfield.policies import Policy
+from mfjax.models import Game
+from mfjax.parts.q_learning import Optimizer
+from mfjax.parts.watcher import Watching
+from mfjax.solvers.base import Metrics, Result
+from mfjax.solvers.iterative import GameSolver
+
+
+class GradientState(NamedTuple):
+    key: Array
+    policy: Policy
+    """What is scored and handed back."""
+    learner: Any
+    """The optimiser's state, and whatever else the method carries between iterations."""
+
+
+class GradientSolver(Watching, GameSolver[GradientState]):
+    """A field left at None takes its value from `defaults`, which suit the kind of game."""
+
+    differentiable: ClassVar[bool] = False
+    needs_horizon: ClassVar[bool] = True
+    takes_noise: ClassVar[bool] = True
+    takes_bounded_actions: ClassVar[bool] = True
+
+    iterations: int = count(default=None, low=0)
+    """The number of policy updates."""
+    social: bool = flag(default=False)
+    """Seek the social optimum, which maximises welfare, in place of an equilibrium."""
+    learning_rate: float = real(default=None, above=0)
+    """The optimiser's first rate."""
+    particles: int = count(default=None, low=2)
+    """The agents of each population in each history, where agents are sampled."""
+    network: nn.Module = static(default=None)
+    """Maps one feature vector to another; the solver adds a linear head."""
+    optimizer: Optimizer = static(default=None)
+    """A function of the rate, such as `optax.adam`, or a finished optimiser, which keeps its own rate."""
+
+    def defaults(self) -> dict[str, Any]:
+        return {}
+
+    def completions(self) -> dict[str, Any]:
+        return {name: value for name, value in self.defaults().items() if getattr(self, name) is None}
+
+    @property
+    def objective(self) -> str:  # type: ignore[override]
+        return "welfare" if self.social else scores.objective(self.game)
+
+    @property
+    def maximise(self) -> bool:  # type: ignore[override]
+        return self.social
+
+    @property
+    def scores_cheaply(self) -> bool:
+        return False
+
+    def evaluate(self, state: GradientState) -> Metrics:
+        assert isinstance(self.game, Game)
+        key = jax.random.fold_in(state.key, 2**30)
+        return scores.score(self.game, state.policy, key, self.initial_distributions)
+
+    def result(self, state: GradientState, metrics: Metrics) -> Result:
+        assert isinstance(self.game, Game)
+        return Result(metrics, state.policy, scores.mean_flow(self.game, state.policy, state.key))
