@@ -13,7 +13,7 @@ from mfjax.barriers import opaque
 from mfjax.compiling import TunedJit
 from mfjax.indexing import misreading
 from mfjax.meanfield import rules
-from mfjax.meanfield.check_samples import check_samples, check_shapes
+from mfjax.meanfield.check_samples import check_samples, check_shapes, require_bounds
 from mfjax.meanfield.control import propagate
 from mfjax.models import CommonNoise, ControlEnvironment, Environment
 from mfjax.models.game import Game, MeanField
@@ -45,6 +45,7 @@ def check(game: Environment) -> None:
     if isinstance(game, ControlEnvironment):
         return _check_cells(game)
     assert isinstance(game, Simulator)
+    require_bounds(game)
     return _check_rules(game) if game.common is None else _check_along_paths(game)
 
 

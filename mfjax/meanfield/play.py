@@ -19,7 +19,7 @@ class Play(NamedTuple):
     states: Any
     """[P, T, N, ...]. In a control environment, the index of each agent's cell."""
     actions: Array
-    """[P, T, N], or [P, T, N, A] where actions are bounded numbers."""
+    """[P, T, N], or [P, T, N, D] where an action is a vector."""
     rewards: Array
     """[P, T, N]. The last includes the terminal reward, which a stationary game does not pay."""
     flow: Any

@@ -19,7 +19,8 @@ from mfjax.numerics import draw, total
 from mfjax.operators.kernels import distribution_or_nan
 
 Behaviour = Callable[..., tuple[Array, Any]]
-"""(t, population, state) → the probabilities of the actions [A], and anything else worth recording."""
+"""(t, population, state) → the probabilities of the actions [A], or under `action_bounds` a distrax
+distribution, and anything else worth recording."""
 
 
 class Episodes(NamedTuple):
@@ -28,7 +29,7 @@ class Episodes(NamedTuple):
     states: Any
     """[T, P, N, ...]."""
     actions: Array
-    """[T, P, N]."""
+    """[T, P, N], or [T, P, N, D] where an action is a vector."""
     rewards: Array
     """[T, P, N]. The last includes the discounted terminal reward, if there is one."""
     notes: Any
@@ -39,14 +40,36 @@ class Episodes(NamedTuple):
     """[T, ...]: what a policy that watched them remembered."""
 
 
+class Ending(NamedTuple):
+    """The agents at time T."""
+
+    states: Any
+    """[P, N, ...]."""
+    rewards: Array
+    """[P, N]: the terminal reward, not discounted. A stationary game pays 0."""
+
+
 def follow(game: Simulator, policy: Policy) -> Callable:
     """Act by `policy` and record nothing more."""
 
-    def behaviour(t: Array, population: Array, state: Any, memory: Any = None) -> tuple[Array, None]:
-        probabilities = policy.respond(game.before(t), memory, t, population, state)
-        return over_legal_or_nan(probabilities, jnp.asarray(game.legal(state)) != 0), None
+    def behaviour(t: Array, population: Array, state: Any, memory: Any = None) -> tuple[Any, None]:
+        answer = policy.respond(game.before(t), memory, t, population, state)
+        if game.action_bounds is not None:
+            return answer, None
+        return over_legal_or_nan(answer, jnp.asarray(game.legal(state)) != 0), None
 
     return behaviour
+
+
+def bounded_draw(game: Simulator, distribution: Any, key: Array) -> Array:
+    """An action. A draw beyond a bound counts as that bound, whose derivative, unlike a clip's, is kept."""
+    low, high = game.action_range()
+    message = "under action_bounds a policy must give a distrax distribution, got {}"
+    game.require(hasattr(distribution, "sample"), message, type(distribution).__name__)
+    action = jnp.asarray(distribution.sample(seed=key), float)
+    message = "the policy's actions must have the shape of action_bounds, {}, got {}"
+    game.require(action.shape == low.shape, message, low.shape, action.shape)
+    return jnp.where(action < low, low, jnp.where(action > high, high, action))
 
 
 def public_flow(fields: Any) -> Any:
@@ -67,21 +90,39 @@ class Agents(NamedTuple):
 
     game: Simulator
     size: int
-    fields: Any
-    pay: Callable[..., Array]
+    fields: Any = None
+    pay: Callable[..., Array] = operator.call
     """(rule, *situation) ↦ what an agent is paid."""
-    steps: int
-    law: Array | None
+    steps: int | None = None
+    """Where the episodes of a stationary game are cut."""
+    law: Array | None = None
     """[P, S]: where they start, if not where the game does."""
+    nudges: Array | None = None
+    """[T, P, N, ...]: each agent's own last argument to the behaviour."""
+    hold: Callable = lambda crowd: crowd
+    """Applied to the crowd before anyone reads it. `stop_gradient` leaves one agent's derivative."""
+
+    @property
+    def _length(self) -> int:
+        return len(times(self.game, self.steps))
 
     @property
     def _draws_ahead(self) -> bool:
         """The numbers are the same either way. One large draw is faster than many, but takes memory."""
-        return self.steps * self.game.num_populations * self.size <= 2**16
+        return self._length * self.game.num_populations * self.size <= 2**16
 
     def _randomness(self, key: Array) -> tuple[Array, Array]:
         action_keys, move_keys = jax.random.split(key, (2, self.game.num_populations, self.size))
+        if self.game.action_bounds is not None:
+            return action_keys, move_keys
         return over_crowd(lambda _, key: jax.random.uniform(key), action_keys), move_keys
+
+    def _act(self, answer: Any, luck: Array) -> tuple[Array, Array]:
+        """An action, and whether the behaviour's `answer` was a distribution."""
+        if self.game.action_bounds is None:
+            return draw(luck, answer), total(answer, -1) > 0
+        action = bounded_draw(self.game, answer, luck)
+        return action, ~jnp.isnan(action).any()
 
     def paying(self, rule: Callable, limits: tuple[int, ...]) -> Callable[..., Array]:
         def pay(*situation: Any) -> Array:
@@ -91,19 +132,19 @@ class Agents(NamedTuple):
 
     def field_at(self, t: Array | int, states: Any, actions: Array) -> Any:
         if self.fields is None:
-            return self.game.before(t).summarise(states, actions)
+            return self.game.before(t).summarise(*self.hold((states, actions)))
         return jax.tree.map(lambda field: field[t], self.fields)
 
     def as_seen(self, states: Any) -> Any:
         """What `Simulator.view` is given."""
         if not isinstance(self.game, Game):
-            return states
+            return self.hold(states)
         return self.game.summarise(states, jnp.zeros_like(states)).mu
 
     def start(self, key: Array) -> tuple[Any, Any]:
         game, (reset_key, step_key) = self.game, jax.random.split(key)
         starts = jax.random.split(reset_key, (game.num_populations, self.size))
-        keys = jax.random.split(step_key, self.steps)
+        keys = jax.random.split(step_key, self._length)
         given = jax.vmap(self._randomness)(keys) if self._draws_ahead else keys
         return over_crowd(self._reset, starts), given
 
@@ -113,17 +154,56 @@ class Agents(NamedTuple):
         return draw(jax.random.uniform(key), self.law[population])
 
     def advance(self, states: Any, t: Array, decide: Callable, given: Any) -> tuple[Any, Episodes]:
-        game, (uniform, keys) = self.game.during(t), given if self._draws_ahead else self._randomness(given)
-        probabilities, notes = over_crowd(decide, states)
-        actions = over_crowd(lambda _, uniform, odds: draw(uniform, odds), uniform, probabilities)
+        def act(population: Array, luck: Array, *agent: Any) -> tuple[tuple[Array, Array], Any]:
+            answer, notes = decide(population, *agent)
+            return self._act(answer, luck), notes
+
+        game, (luck, keys) = self.game.during(t), given if self._draws_ahead else self._randomness(given)
+        nudges = () if self.nudges is None else (self.nudges[t],)
+        (actions, drawn), notes = over_crowd(act, luck, states, *nudges)
         field, reward = self.field_at(t, states, actions), self.paying(game.reward, _limits(game))
         rewards = over_crowd(lambda p, x, a: reward(t, p, x, a, field), states, actions)
         moved, sound = over_crowd(
             lambda p, key, x, a: _step(game, key, t, p, x, a, field), keys, states, actions
         )
         # A state cannot be NaN, so the reward shows that the policy or the move was no distribution.
-        rewards = jnp.where((total(probabilities, -1) > 0) & sound, rewards, jnp.nan)
-        return moved, Episodes(states, actions, rewards, notes, field)
+        return moved, Episodes(states, actions, jnp.where(drawn & sound, rewards, jnp.nan), notes, field)
+
+    def walk(
+        self, behaviour: Behaviour, key: Array, watcher: Policy | None = None
+    ) -> tuple[Episodes, Ending]:
+        """Whole episodes, but with the terminal reward apart.
+
+        A `watcher` sees the agents before each step, and `behaviour` then gets its memory as a last argument.
+        """
+        game = self.game
+        if watcher is None:
+            last, episodes = unroll(game, self, behaviour, key, self.steps)
+        else:
+            watched = Watched(game, self, watcher, self.as_seen)
+            (last, _), (episodes, memories) = unroll(
+                game, watched, lambda t, memory, *agent: behaviour(t, *agent, memory), key, self.steps
+            )
+            episodes = episodes._replace(memories=memories)
+        final = self.field_at(game.periods, last, episodes.actions[-1])
+        paid = jnp.zeros_like(episodes.rewards[-1])
+        if not game.is_stationary:
+            terminal_reward = self.paying(game.before(game.periods).terminal_reward, _limits(game)[1:3])
+            paid = over_crowd(lambda p, x: terminal_reward(p, x, final), last)
+        unsound_start = 0 * rules.start(game).sum() if isinstance(game, Game) else 0
+        rewards, fields = episodes.rewards + unsound_start, appended(episodes.fields, final)
+        return episodes._replace(rewards=rewards, fields=fields), Ending(last, paid)
+
+
+def appended(earlier: Any, last: Any) -> Any:
+    """[T + 1, ...] from [T, ...] and [...]."""
+    return jax.tree.map(lambda before, end: jnp.concatenate([before, end[None]]), earlier, last)
+
+
+def returns(game: Simulator, episodes: Episodes, ending: Ending) -> Array:
+    """[P, N]: the discounted sum of rewards of each agent of a `walk`."""
+    weights = game.discount ** jnp.arange(game.periods + 1)
+    return jnp.sum(weights[:, None, None] * appended(episodes.rewards, ending.rewards), 0)
 
 
 def roll_out(
@@ -137,31 +217,9 @@ def roll_out(
     law: Array | None = None,
     watcher: Policy | None = None,
 ) -> Episodes:
-    """Whole episodes of `Agents`. Those of a stationary game are cut after `steps`.
-
-    A `watcher` sees the agents before each step, and `behaviour` then gets its memory as a last argument.
-    """
-    crowd = Agents(game, agents, fields, pay, len(times(game, steps)), law)
-    unsound_start = 0 * rules.start(game).sum() if isinstance(game, Game) else 0
-    if watcher is None:
-        last, episodes = unroll(game, crowd, behaviour, key, steps)
-    else:
-        watched = Watched(game, crowd, watcher, crowd.as_seen)
-        (last, _), (episodes, memories) = unroll(
-            game, watched, lambda t, memory, *agent: behaviour(t, *agent, memory), key, steps
-        )
-        episodes = episodes._replace(memories=memories)
-    final = crowd.field_at(game.periods, last, episodes.actions[-1])
-    rewards = episodes.rewards
-    if not game.is_stationary:
-        terminal_reward = crowd.paying(game.before(game.periods).terminal_reward, _limits(game)[1:3])
-        rewards = rewards.at[-1].add(
-            game.discount * over_crowd(lambda p, x: terminal_reward(p, x, final), last)
-        )
-    return episodes._replace(
-        rewards=rewards + unsound_start,
-        fields=jax.tree.map(lambda before, end: jnp.concatenate([before, end[None]]), episodes.fields, final),
-    )
+    """As `Agents.walk`, with the terminal reward in the last step's."""
+    episodes, ending = Agents(game, agents, fields, pay, steps, law).walk(behaviour, key, watcher)
+    return episodes._replace(rewards=episodes.rewards.at[-1].add(game.discount * ending.rewards))
 
 
 def live(

@@ -8,11 +8,14 @@ from jax import Array
 
 from mfjax.config import count, flag, real, static
 from mfjax.meanfield import scores
+from mfjax.meanfield.check_samples import require_bounds
 from mfjax.meanfield.policies import Policy
-from mfjax.models import Game
-from mfjax.parts.q_learning import Optimizer
+from mfjax.models import Game, Simulator
+from mfjax.parts.q_learning import Finished, Optimizer
 from mfjax.parts.watcher import Watching
 from mfjax.solvers.base import Metrics, Result
+from mfjax.solvers.gradient.response import assess
+from mfjax.solvers.gradient.sampled import mean_fields
 from mfjax.solvers.iterative import GameSolver
 
 
@@ -48,7 +51,16 @@ class GradientSolver(Watching, GameSolver[GradientState]):
     def defaults(self) -> dict[str, Any]:
         return {}
 
+    def validate(self) -> None:
+        super().validate()
+        require_bounds(self.game)
+        self.require(isinstance(self.network, nn.Module | None), "network must be a flax.linen module")
+        usable = callable(self.optimizer) or isinstance(self.optimizer, Finished.__value__ | None)
+        self.require(usable, "optimizer must be an optax optimiser, or a function from the rate to one")
+
     def completions(self) -> dict[str, Any]:
+        if not isinstance(self.game, Simulator):  # `validate` says so.
+            return {"iterations": 0}
         return {name: value for name, value in self.defaults().items() if getattr(self, name) is None}
 
     @property
@@ -64,10 +76,13 @@ class GradientSolver(Watching, GameSolver[GradientState]):
         return False
 
     def evaluate(self, state: GradientState) -> Metrics:
-        assert isinstance(self.game, Game)
         key = jax.random.fold_in(state.key, 2**30)
-        return scores.score(self.game, state.policy, key, self.initial_distributions)
+        if isinstance(self.game, Game):
+            return scores.score(self.game, state.policy, key, self.initial_distributions)
+        (gain, error, _), welfare = assess(self.game, state.policy, key)
+        return {"approximate_exploitability": gain, "standard_error": error, "welfare": welfare}
 
     def result(self, state: GradientState, metrics: Metrics) -> Result:
-        assert isinstance(self.game, Game)
-        return Result(metrics, state.policy, scores.mean_flow(self.game, state.policy, state.key))
+        if isinstance(self.game, Game):
+            return Result(metrics, state.policy, scores.mean_flow(self.game, state.policy, state.key))
+        return Result(metrics, state.policy, mean_fields(self.game, state.policy, state.key))

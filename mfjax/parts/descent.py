@@ -1,0 +1,67 @@
+"""How an `Actor` takes a step of gradient descent."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from mfjax.parts.actor import Actor
+from mfjax.parts.q_learning import Optimizer
+
+
+class Descent(NamedTuple):
+    """Each population has an optimiser of its own, whose rate falls to 0 over `steps`."""
+
+    optimizer: Optimizer | None
+    """By default Adam with a short memory, as gradients may shrink by orders of magnitude."""
+    learning_rate: Any
+    steps: int
+    power: int = 3
+
+    @property
+    def _built(self) -> Any:
+        def rate(step: Any) -> Any:
+            warmth = jnp.minimum((step + 1) / 10, 1)
+            return self.learning_rate * warmth * (1 - step / max(self.steps, 1)) ** self.power
+
+        if self.optimizer is None:
+            return optax.adam(rate, b1=0.8, b2=0.95, eps=1e-12)
+        return self.optimizer(rate) if callable(self.optimizer) else self.optimizer
+
+    def first_state(self, actor: Actor) -> Any:
+        return jax.vmap(self._built.init)(actor.params["params"])
+
+    def step(
+        self, loss: Callable[[Actor], tuple[Array, Array]], actor: Actor, state: Any
+    ) -> tuple[Actor, Any]:
+        """`loss` also gives the mean of the affine map's regressors, [times, P, regressors]."""
+
+        def holding(params: Any) -> Actor:
+            return actor.replace(params=actor.params | {"params": params})
+
+        params = actor.params["params"]
+        gradient, means = jax.grad(lambda params: loss(holding(params)), has_aux=True)(params)
+        params, state = jax.vmap(self._step, (0, 0, 0, 1))(params, state, gradient, means)
+        return holding(params), state
+
+    def _step(self, params: Any, state: Any, gradient: Any, means: Array) -> tuple[Any, Any]:
+        """The affine map turns about the mean, so that a wrong level does not disturb the slope."""
+        if affine := "slope" in params:
+            means = jnp.pad(means, ((0, len(params["slope"]) - len(means)), (0, 0)))[..., None]
+            means = jnp.nan_to_num(means, posinf=0, neginf=0)
+            gradient = gradient | {"slope": gradient["slope"] - means * gradient["level"][:, None]}
+        updates, state = self._built.update(_direction(gradient), state, params)
+        if affine:
+            updates = updates | {"level": updates["level"] - jnp.sum(means * updates["slope"], 1)}
+        return optax.apply_updates(params, updates), state
+
+
+def _direction(gradient: Any) -> Any:
+    """Of length 1, whatever the unit of rewards, or 0 if it is not finite."""
+    largest = jnp.max(jnp.array([jnp.abs(leaf).max(initial=0) for leaf in jax.tree.leaves(gradient)]))
+    scaled = jax.tree.map(lambda leaf: leaf / largest, gradient)
+    length = optax.tree.norm(scaled)
+    return jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(length), leaf / length, 0), scaled)

@@ -1,0 +1,64 @@
+"""What the solvers that sample agents share: their first policy, and the crowd that a policy leads to."""
+
+import math
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mfjax.meanfield.policies import Policy
+from mfjax.meanfield.sampling import live
+from mfjax.models import Simulator
+from mfjax.parts.actor import Actor, Ruler, at, new_actor
+from mfjax.parts.scenes import Scene, scene_of
+from mfjax.parts.units import Wanderer, idle_action, units_of, useful_shifts
+from mfjax.parts.watcher import Watching
+
+_CLOUD = 2**20
+"""The agents behind a result's flow, whose variance is then right to about 0.14%."""
+
+
+def scenes_of(settings: Watching, policy: Policy, key: Array, agents: int, count: int = 0) -> Scene:
+    """[M, ...]: everyone follows `policy` in `count` histories, or in as many as an iteration has."""
+    return settings.over_scenarios(lambda game, key: scene_of(game, policy, key, agents), key, count)
+
+
+def wandering(settings: Watching, key: Array) -> tuple[Ruler | None, Scene]:
+    """Where bounded actions start and their size [P, ...], and scenes [M, ...] of a crowd that plays so."""
+    game, (crowd_key, trial_key) = settings.game, jax.random.split(key)
+    if game.action_bounds is None:
+        return None, scenes_of(settings, Wanderer(None), crowd_key, 256)
+    idle = idle_action(game)
+
+    def measure(action: Ruler, _: None) -> tuple[Ruler, tuple[Ruler, Scene]]:
+        scenes = scenes_of(settings, Wanderer(action), crowd_key, 256)
+        shift, unit = useful_shifts(game, scenes, lambda *_: idle, trial_key)
+        return Ruler(idle + shift, unit), (action, scenes)
+
+    # The first crowd is idle, and the second plays what was measured in the first.
+    everyone = jnp.broadcast_to(idle, (game.num_populations, *idle.shape))
+    return at(jax.lax.scan(measure, Ruler(everyone, 0 * everyone), length=2)[1], 1)
+
+
+def first_actor(settings: Watching, torso: nn.Module, key: Array) -> tuple[Actor, Scene]:
+    """In units that suit the game, and the scenes [M, ...] in which they were measured."""
+    game, (wander_key, key) = settings.game, jax.random.split(key)
+    action, scenes = wandering(settings, wander_key)
+    units = units_of(game, action, scenes.states, scenes.sights)
+    first, watcher = at(scenes, 0), settings.watcher if settings.watches else None
+    return new_actor(first.of(game), torso, watcher, units, at(first.sights, 0), key), scenes
+
+
+def mean_fields(game: Simulator, policy: Policy, key: Array) -> Any:
+    """[T + 1, ...]: a simulator's statistics, averaged over many clouds, each with its own path of noise."""
+    agents, (noise_key, key) = 8192 if game.common is None else 1024, jax.random.split(key)
+    count = 2 * math.ceil(_CLOUD / 2 / agents / max(game.periods * game.num_populations / 100, 1))
+    paths = None if game.common is None else game.common.paths(noise_key, count, game.periods)
+
+    def fields(drawn: tuple[Any, Array]) -> Any:
+        return live(game.along(drawn[0]), policy, drawn[1], agents)[0].fields
+
+    clouds = jax.lax.map(fields, (paths, jax.random.split(key, count)))
+    return jax.tree.map(lambda field: field.mean(0), clouds)
