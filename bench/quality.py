@@ -84,13 +84,10 @@ def simulators(seeds: int) -> Iterator[Row]:
 
     game = mfjax.make("four_rooms")
     runs = runs_of(mfjax.DMOMD(game, particles=10_000, eval_every=500), seeds)[1]
-    estimates = [mfjax.approximate_exploitability(game, run.policy, key) for run in runs]
     yield row(
         "four rooms, 10,000 particles: true exploitability",
         [run.metrics["exploitability"][-1] for run in runs],
     )
-    yield row("approximate", [estimate.lower_bound for estimate in estimates])
-    yield row("its standard error", [estimate.standard_error for estimate in estimates])
 
 
 def crowds() -> Iterator[Row]:

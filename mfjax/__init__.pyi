@@ -4,6 +4,7 @@ from . import control as control
 from . import games as games
 from . import plots as plots
 from . import runs as runs
+from .analysis.estimate import approximate_exploitability as approximate_exploitability
 from .analysis.implicit import logit_equilibrium as logit_equilibrium
 from .analysis.solve import solve as solve
 from .analysis.transition import transition as transition
@@ -46,7 +47,6 @@ from .solvers.deep import DFP as DFP
 from .solvers.deep import DMOMD as DMOMD
 from .solvers.deep import DPI as DPI
 from .solvers.deep import MLP as MLP
-from .solvers.deep.response import approximate_exploitability as approximate_exploitability
 from .solvers.exact import MFOMO as MFOMO
 from .solvers.exact import OMD as OMD
 from .solvers.exact import BoltzmannIteration as BoltzmannIteration
@@ -62,6 +62,7 @@ from .solvers.exact import OccupationMeasureInclusion as OccupationMeasureInclus
 from .solvers.exact import PolicyIteration as PolicyIteration
 from .solvers.exact import PriorDescent as PriorDescent
 from .solvers.exact import SocialOptimum as SocialOptimum
+from .solvers.gradient import PPO as PPO
 from .solvers.gradient import PolicyGradient as PolicyGradient
 from .solvers.safe import SafePlanner as SafePlanner
 from .solvers.safe import SafeUCRL as SafeUCRL

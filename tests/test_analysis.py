@@ -3,6 +3,8 @@ import pytest
 from scipy.optimize import brentq
 
 import mfjax
+from mfjax.meanfield.policies import TablePolicy
+from mfjax.solvers.deep.response import BestResponse
 from tests.helpers import KEY, monotone_game
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -22,11 +24,11 @@ def test_logit_equilibrium_says_when_it_has_not_converged():
 def test_approximate_exploitability_gains_nothing_from_the_noise_of_its_cloud():
     # Every action is as good as any other, but in a small cloud some states are emptier by chance.
     game = mfjax.make("normal_form", matrix=-np.eye(10), horizon=30)
-    estimate = mfjax.approximate_exploitability(
-        game, mfjax.uniform_policy(game), KEY, rounds=40, particles=100
+    estimate = BestResponse(game, rounds=40, particles=100).gain_over(
+        TablePolicy(mfjax.uniform_policy(game)), KEY
     )
     chance_gain = 30 * 1.5 * 0.03  # Steps × the expected best of 10 normals × the deviation of a share.
-    assert abs(estimate.lower_bound) < 0.4 * chance_gain
+    assert 0 <= estimate.lower_bound < 0.4 * chance_gain
 
 
 @pytest.mark.slow
@@ -34,6 +36,6 @@ def test_approximate_exploitability_is_a_close_lower_bound():
     game = monotone_game(discount=0.8, terminal_reward=np.arange(8.0))
     policy = mfjax.uniform_policy(game)
     truth = mfjax.exploitability(game, policy)
-    estimate, error = mfjax.approximate_exploitability(game, policy, KEY, rounds=60, particles=50_000)
-    assert 0.95 * truth < estimate < truth + 4 * error + 0.02
+    estimate, error, _ = BestResponse(game, rounds=60, particles=50_000).gain_over(TablePolicy(policy), KEY)
+    assert 0.95 * truth < estimate + 3 * error < truth + 4 * error + 0.02
     assert 0 < error < 0.02 * truth

@@ -70,11 +70,11 @@ def time_weights(game: Game) -> Array:
 
 
 @traced_once
-def _final_value(game: Game, flow: Array, policy: Array) -> Array:
+def final_value(game: Game, flow: Array, policy: Array) -> Array:
     return game.before(game.periods).terminal_table(mean_field(flow[-1], policy[-1]))
 
 
-def _bellman(game: Game) -> Callable[[Array, Array, Array, Array], Array]:
+def bellman(game: Game) -> Callable[[Array, Array, Array, Array], Array]:
     """(t, μ_t, π_t, V_{t+1}) → Q_t = r_t + γ P_t V_{t+1}, which is 0 where an action is illegal."""
     kernel, legal = kernels(game), game.legal_table()
 
@@ -96,14 +96,14 @@ def backward(
         return stationary.q_values(game, flow[0], policy[0], lambda q: value_of(q, always))[None]
     if isinstance(game, Tree):
         return game.backward(flow, policy, value_of, given)
-    q_values = _bellman(game)
+    q_values = bellman(game)
 
     def back_up(value: Array, now: tuple[Array, Array, Array, Any]) -> tuple[Array, Array]:
         t, mu, pi, given_now = now
         q = q_values(t, mu, pi, value)
         return value_of(q, given_now), q
 
-    final = _final_value(game, flow, policy)
+    final = final_value(game, flow, policy)
     return jax.lax.scan(back_up, final, (jnp.arange(game.periods), flow[:-1], policy, given), reverse=True)[1]
 
 
@@ -145,7 +145,7 @@ def value(game: Game, flow: Array, policy: Array) -> Array:
     running = jnp.sum(time_weights(game) * earned, 0)
     if game.is_stationary:
         return running
-    return running + game.discount**game.periods * jnp.sum(flow[-1] * _final_value(game, flow, policy), -1)
+    return running + game.discount**game.periods * jnp.sum(flow[-1] * final_value(game, flow, policy), -1)
 
 
 def exploitability(game: Game, flow: Array, policy: Array) -> Array:
@@ -169,7 +169,7 @@ def exploitability_and_rounding(game: Game, flow: Array, policy: Array) -> tuple
         best, weights = largest(mask(q, legal), -2), game.weights()[..., None]
         lost = jax.vmap(losses)(best[:, :, None] - q, weights * flow[:-1], policy).sum(0)
         return _summed(game, lost, jnp.sum(weights * flow[:-1] * has_choice * jnp.abs(best), 0))
-    q_values = _bellman(game)
+    q_values = bellman(game)
 
     def back_up(later: tuple[Array, ...], now: tuple[Array, Array, Array]) -> tuple[tuple[Array, ...], None]:
         (value, lost, sizes), (_, mu, pi) = later, now
@@ -178,7 +178,7 @@ def exploitability_and_rounding(game: Game, flow: Array, policy: Array) -> tuple
         lost = losses(best[:, None] - q, mu, pi) + game.discount * lost
         return (centred(best, mu), lost, mu * has_choice * jnp.abs(best) + game.discount * sizes), None
 
-    final = _final_value(game, flow, policy)
+    final = final_value(game, flow, policy)
     times, nothing = (jnp.arange(game.periods), flow[:-1], policy), jnp.zeros_like(final)
     recomputed = jax.checkpoint(back_up, prevent_cse=False)
     (_, lost, sizes), _ = jax.lax.scan(recomputed, (final, nothing, nothing), times, reverse=True)

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from mfjax.barriers import only_if
+from mfjax.indexing import strictly
 from mfjax.meanfield.rules import finite_rewards, kernels, start
 from mfjax.models import Game, MeanField
 from mfjax.numerics import normalise
@@ -68,7 +69,8 @@ class Frozen(NamedTuple):
         def outcomes(population: Array, state: Array, action: Array) -> Any:
             return tuple(map(jnp.asarray, self.game.outcomes(now(), population, state, action, self.field)))
 
-        over_actions = jax.vmap(jax.vmap(outcomes, (None, 0, 0), -1), (None, None, 0), -2)
+        rule = outcomes if self.game.is_built_in else strictly(outcomes, self.field.joint.shape)
+        over_actions = jax.vmap(jax.vmap(rule, (None, 0, 0), -1), (None, None, 0), -2)
         populations, states = map(jnp.arange, self.field.mu.shape)
         successors, odds = jax.vmap(over_actions, (0, None, 0), -3)(populations, states, actions)
         return Steps(Sparse.of(successors, odds, chances > 0), chances)

@@ -9,34 +9,33 @@ from mfjax.models import MarkovNoise
 
 
 class Histories(NamedTuple):
-    """Each z_0..z_t with t < T is a node. A block holds B nodes of one time, padded with copies of its last.
+    """Each z_0..z_t with t < T is a node. Node n is entry n % B of block n // B.
 
-    Node n is entry n % B of block n // B. It has up to K branches, padded with copies of its first.
+    A block's nodes share t and z_t, and so their rules. It is padded with copies of its last node, and its K
+    branches with copies of the first.
     """
 
     time: np.ndarray
-    """[blocks]."""
     z: np.ndarray
-    """[blocks, B]."""
+    """[blocks]."""
+    next_z: np.ndarray
+    is_branch: np.ndarray
+    """[blocks, K]."""
     is_real: np.ndarray
     parent: np.ndarray
-    """[blocks, B], with 0 at time 0."""
     branch: np.ndarray
-    """[blocks, B]: which of its parent's."""
-    next_z: np.ndarray
-    """[blocks, B, K]."""
-    is_branch: np.ndarray
+    """[blocks, B]: which of its parent's. Both are 0 at time 0."""
     child: np.ndarray
     """[blocks, B, K], with 0 at the last time."""
 
 
-def nodes_by_time(noise: MarkovNoise, horizon: int) -> np.ndarray:
-    """[T], as floats, since there may be very many."""
+def node_counts(noise: MarkovNoise, horizon: int) -> np.ndarray:
+    """[T, Z]: the histories that end in each z_t, as floats, since there may be very many."""
     first, later = noise.possible(horizon)
     counts = [first.astype(float)]
     for moves in later[:-1]:
         counts.append(np.minimum(counts[-1] @ moves, 1e100))
-    return np.sum(counts, 1)
+    return np.array(counts)
 
 
 def branches(noise: MarkovNoise, horizon: int) -> tuple[np.ndarray, np.ndarray]:
@@ -48,21 +47,21 @@ def branches(noise: MarkovNoise, horizon: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def histories(noise: MarkovNoise, horizon: int) -> Histories:
-    following, real = branches(noise, horizon)
-    width = math.ceil(nodes_by_time(noise, horizon).sum() / (4 * horizon))  # A fifth at most is padding.
-    z = np.flatnonzero(noise.possible(horizon)[0])
-    parent, branch, first, levels = 0 * z, 0 * z, 0, []
-    for t in range(horizon):
-        places = np.arange(math.ceil(len(z) / width) * width)
-        node, is_branch = np.minimum(places, len(z) - 1), real[t, z]
-        rank = np.cumsum(is_branch).reshape(is_branch.shape) - 1
-        child = (first + len(places) + rank) * (t < horizon - 1)
-        own = (z[node], places < len(z), parent[node], branch[node])
-        levels.append((t + 0 * places, *own, following[t, z][node], is_branch[node], child[node]))
-        parent, branch = np.nonzero(is_branch)
-        z, parent, first = following[t, z[parent], branch], first + parent, first + len(places)
-    time, *rest = (
-        np.concatenate(column).reshape(-1, width, *column[0].shape[1:])
-        for column in zip(*levels, strict=True)
-    )
-    return Histories(time[:, 0], *rest)
+    (following, real), counts = branches(noise, horizon), node_counts(noise, horizon).astype(int)
+    width = math.ceil(counts.sum() / (4 * np.count_nonzero(counts)))  # A fifth at most is padding.
+    blocks = -(-counts // width)
+    time, z = np.indices(counts.shape).reshape(2, -1).repeat(blocks.ravel(), 1)
+    first = width * (np.cumsum(blocks).reshape(blocks.shape) - blocks)
+    parent, branch = np.zeros((2, len(z) * width), int)
+    child = np.zeros((len(z) * width, real.shape[-1]), int)
+    filled = first.copy()
+    for t, state, k in np.argwhere(real[:-1] & (counts[:-1, :, None] > 0)):
+        nodes, ahead = np.arange(counts[t, state]), (t + 1, following[t, state, k])
+        here, there = first[t, state] + nodes, filled[ahead] + nodes
+        parent[there], branch[there], child[here, k] = here, k, there
+        filled[ahead] += len(nodes)
+    places = np.arange(len(parent)).reshape(-1, width)
+    node = np.minimum(places, (first + counts - 1)[time, z, None])
+    child = np.where(real[time, z, None], child[node], child[node][..., :1])
+    own = node == places, parent[node], branch[node], child
+    return Histories(time, z, following[time, z], real[time, z], *own)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mfjax.compiling import traced_once
 from mfjax.meanfield import rules
 from mfjax.meanfield.exact import Law
 from mfjax.meanfield.policies import Policy, over_legal_or_nan
@@ -29,6 +30,7 @@ def table_of(game: Game, policy: Policy, t: Array, memory: Any) -> Array:
     return over_legal_or_nan(table, game.legal_table().T).swapaxes(-1, -2)
 
 
+@traced_once
 def course(game: Game, policy: Policy) -> Course:
     """What happens in `game`, which is `along` a path if it has common noise."""
 

@@ -9,8 +9,8 @@ from jax import Array
 from mfjax.meanfield import exact
 from mfjax.meanfield.bounds import interval
 from mfjax.meanfield.paths import course
-from mfjax.meanfield.policies import Policy, to_internal
-from mfjax.meanfield.tables import on_tree
+from mfjax.meanfield.policies import Policy
+from mfjax.meanfield.tables import walk
 from mfjax.meanfield.tree import Tree, entries
 from mfjax.models import Game, Simulator
 
@@ -54,8 +54,8 @@ def _exactly(game: Game, policy: Policy) -> tuple[Game, Array, Array]:
     if game.common is None:
         return game, *course(game, policy)[:2]
     tree = Tree.of(game, "exploitability")
-    table = to_internal(tree, on_tree(tree, policy))
-    return tree, exact.forward(tree, table), table
+    flow, table = walk(tree, policy)
+    return tree, flow, table
 
 
 def _sampled(game: Game, policy: Policy, key: Array) -> tuple[Array, Array]:

@@ -89,7 +89,10 @@ def _newton(problem: Frozen, rule: Rule, chain_of: Callable[[Array], Chain], val
         error = jnp.max(jnp.abs(relative(income - values.gain)) / (eps * size + 1e-30))
         calm = jnp.where((error < 256) | jnp.all(choices == previous), calm + 1, 0)
         done = ((error < 4) & (~patient | (calm > 1))) | (calm > 4) | jnp.isnan(error)
-        done |= steps > 100 + 2 * mu.shape[-1]
+        given_up = ~done & (steps > 100 + 2 * mu.shape[-1])
+        # Values that are far from settled would understate an exploitability.
+        values = values._replace(bias=jnp.where(given_up & (error * eps > 1e-3), jnp.nan, values.bias))
+        done |= given_up
         return stop_gradient((jax.lax.cond(done, lambda: values, corrected), choices, calm, done, steps + 1))
 
     choices = jax.eval_shape(rule, values)[1]

@@ -42,9 +42,13 @@ class TreePolicy(CrowdPolicy):
     @classmethod
     def of(cls, tree: Tree, policy: Array) -> "TreePolicy":
         nodes = tree.nodes
-        roots, first = np.full(tree.game.common.size, -1), nodes.is_real & (nodes.time == 0)[:, None]
-        roots[nodes.z[first]] = np.flatnonzero(first)
-        arrays = tree.by_node(policy).swapaxes(-1, -2), nodes.next_z, nodes.child
+        roots, first = np.full(tree.game.common.size, -1), np.flatnonzero(nodes.time == 0)
+        roots[nodes.z[first]] = first * tree.width
+        arrays = (
+            tree.by_node(policy).swapaxes(-1, -2),
+            np.broadcast_to(nodes.next_z[:, None], nodes.child.shape),
+            nodes.child,
+        )
         table, next_z, children = (jax.lax.collapse(jnp.asarray(array), 0, 2) for array in arrays)
         return cls(table, jnp.asarray(roots), next_z, children, jnp.arange(tree.game.periods))
 
@@ -107,10 +111,15 @@ def _along(game: Game, policy: Policy) -> Array:
 @TunedJit
 def on_tree(tree: Tree, policy: Policy) -> Array:
     """[B·P, blocks, S, A]."""
+    return to_public(tree, walk(tree.on_device(), policy)[1])
+
+
+@jax.jit
+def walk(tree: Tree, policy: Policy) -> tuple[Array, Array]:
+    """The flow of `policy` on the tree, and its table [blocks, B·P, A, S]."""
 
     def decide(game: Game, t: Array, mu: Array, memory: Any, _: None) -> tuple[Array, Any]:
         known = policy.remember(game, memory, t, mu)
         return table_of(game, policy, t, known), None if memory is None else known
 
-    tree = tree.on_device()
-    return to_public(tree, tree.descend(decide, policy.first_memory)[1])
+    return tree.descend(decide, policy.first_memory)

@@ -13,7 +13,7 @@ from jax import Array
 from mfjax.barriers import opaque
 from mfjax.dependence import reads
 from mfjax.meanfield import rules
-from mfjax.meanfield.histories import Histories, histories, nodes_by_time
+from mfjax.meanfield.histories import Histories, histories, node_counts
 from mfjax.memory import require_memory
 from mfjax.models import Game, MarkovNoise, MeanField
 from mfjax.numerics import total
@@ -30,9 +30,7 @@ def entries(game: Game) -> float:
     """The size of a policy on the game's tree."""
     if (chain := chain_of(game)) is None:
         return np.inf
-    return (
-        nodes_by_time(chain, game.periods).sum() * game.num_populations * game.num_states * game.num_actions
-    )
+    return node_counts(chain, game.periods).sum() * game.num_populations * game.num_states * game.num_actions
 
 
 class Tree(Game):
@@ -68,7 +66,7 @@ class Tree(Game):
 
     @property
     def width(self) -> int:
-        return self.nodes.z.shape[1]
+        return self.nodes.parent.shape[1]
 
     @property
     def num_populations(self) -> int:
@@ -103,17 +101,19 @@ class Tree(Game):
         return table.reshape(len(table), self.width, -1, *table.shape[2:])
 
     def odds(self) -> Array:
-        """[blocks, B, K]: the chance of each branch."""
+        """[blocks, K]: the chance of each branch."""
         nodes, table = self.nodes, jnp.asarray(self.game.common.transition)
-        time = (nodes.time[:, None, None],) * (table.ndim == 3)
+        time = (nodes.time[:, None],) * (table.ndim == 3)
         return distribution_or_nan(table[*time, nodes.z[..., None], nodes.next_z] * nodes.is_branch, -1)
 
     def chances(self) -> Array:
         """[blocks, B]: the chance of each history, and 0 for padding."""
         nodes, odds = opaque(self.nodes), self.odds()
-        first = jnp.asarray(self.game.common.initial)[nodes.z] * nodes.is_real * (nodes.time == 0)[:, None]
+        first = (
+            jnp.asarray(self.game.common.initial)[nodes.z, None] * nodes.is_real * (nodes.time == 0)[:, None]
+        )
         first = distribution_or_nan(first.ravel(), 0).reshape(first.shape)
-        step = jax.lax.collapse(odds, 0, 2)[nodes.parent, nodes.branch] * nodes.is_real
+        step = odds[nodes.parent // self.width, nodes.branch] * nodes.is_real
 
         def descend(block: Array, found: Array) -> Array:
             later = found.ravel()[nodes.parent[block]] * step[block]
@@ -155,17 +155,17 @@ class Tree(Game):
             laws, known = passed
             place = divmod(node.parent, self.width)
             before = laws[*place, node.branch % laws.shape[2]], jax.tree.map(itemgetter(place), known)
-            over_nodes = jax.vmap(step, (None, 0, 0, 0, 0))
+            over_nodes = jax.vmap(step, (None, None, None, 0, 0))
             found, record = over_nodes(node.time, node.z, node.next_z, before, given)
             return jax.tree.map(lambda whole, part: whole.at[index].set(part), passed, found), record
 
-        sample = game.given(nodes.z[0, 0])
+        sample = game.given(nodes.z[0])
         fan = nodes.next_z.shape[-1] if moves_read_next_z(game) else 1
         shapes = jax.eval_shape(lambda: (jnp.stack([rules.start(sample)] * fan), memory and memory(sample)))
-        empty = jax.tree.map(lambda x: jnp.zeros(nodes.z.shape + x.shape, x.dtype), shapes)
+        empty = jax.tree.map(lambda x: jnp.zeros(nodes.parent.shape + x.shape, x.dtype), shapes)
         (laws, _), (flow, policy) = jax.lax.scan(one_block, empty, (jnp.arange(self.periods), nodes, given))
         ending = self.nodes.time == game.periods - 1
-        last = (self.chances()[..., None] * self.odds())[ending][..., None, None] * laws[ending]
+        last = (self.chances()[..., None] * self.odds()[:, None])[ending][..., None, None] * laws[ending]
         flow = jnp.concatenate([flow, jnp.broadcast_to(last.sum((0, 1, 2)), flow[:1].shape)])
         return jax.lax.collapse(flow, 1, 3), jax.lax.collapse(policy, 1, 3)
 
@@ -187,12 +187,11 @@ class Tree(Game):
             t = node.time
             ahead = jax.lax.cond(
                 t == game.periods - 1,
-                lambda: jax.vmap(functools.partial(final_values, t))(node.z, node.next_z, mu, pi),
+                lambda: jax.vmap(functools.partial(final_values, t, node.z, node.next_z))(mu, pi),
                 lambda: values[divmod(node.child, self.width)],
             )
-            q = jax.vmap(functools.partial(expected_q, game, t))(
-                node.z, node.next_z, odds, rules.mean_field(mu, pi), ahead
-            )
+            q_values = functools.partial(expected_q, game, t, node.z, node.next_z, odds)
+            q = jax.vmap(q_values)(rules.mean_field(mu, pi), ahead)
             q = jax.lax.collapse(q, 0, 2)
             return values.at[index].set(value_of(q, given).reshape(mu.shape)), q
 

@@ -158,11 +158,7 @@ class ProductGame(Game):
         odds = {name: (jnp.asarray(place)[None], jnp.ones(1)) for name, place in places.items()}
         moves = self.moves(t, population, state, action, field)
         self.require(self.chosen not in moves, f"{self.chosen} is `chosen`, so `moves` cannot also set it")
-        return odds | {name: self.split(name, value) for name, value in moves.items()}
-
-    def split(self, name: str, value: Array) -> Odds:
-        """The two grid points that share `value`. Override it where a formula finds them without a search."""
-        return lottery(self.grid(name), value)
+        return odds | {name: lottery(self.grid(name), value) for name, value in moves.items()}
 
     def _combined(self, odds: dict[str, Odds]) -> Odds:
         """Next states, from the independent moves of all coordinates."""

@@ -3,14 +3,18 @@
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from mfjax.meanfield import exact, rules
+from mfjax.meanfield.paths import course
 from mfjax.meanfield.policies import over_situations, to_internal
-from mfjax.meanfield.sampling import crowd_fields
+from mfjax.meanfield.sampling import crowd_fields, live
 from mfjax.models import Game, MeanField, Simulator
+from mfjax.models.simulator import Circumstances
 from mfjax.parts.networks import NetworkPolicy
+from mfjax.parts.sights import Sights, over_histories
 
 
 class Followers(NamedTuple):
@@ -21,12 +25,16 @@ class Followers(NamedTuple):
     """[T + 1, ...]: what the rules see at each time. A stationary game holds its law twice."""
     cache: Array | None
     """[P, T, S, A]: the network's outputs, where computing them all once is cheaper."""
+    sights: Sights | None = None
+    """If the policy watches, its E histories. `fields` is then [E, T + 1, ...], and P stands for E·P."""
 
     def scores(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
         """[A]: the output of the policy's network."""
-        if self.cache is None:
+        if self.cache is not None:
+            return self.cache[population, t, state]
+        if self.sights is None:
             return self.policy.scores(game, t, population, state)
-        return self.cache[population, t, state]
+        return self.sights.scores(self.policy.network, self.policy.params, game)(t, population, state)
 
     def log_policy(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
         """[A]."""
@@ -66,9 +74,62 @@ def exact_crowd(game: Game, policy: NetworkPolicy) -> Followers:
     """With the exact flow."""
     crowd = Followers(policy, None, over_situations(game, partial(policy.scores, game)))
     table = crowd.table(game)
+    return crowd._replace(fields=_fields(exact.forward(game, table), table))
+
+
+def _fields(flow: Array, table: Array) -> MeanField:
+    return rules.mean_field(flow, jnp.concatenate([table, table[-1:]]))
+
+
+def watched_crowds(
+    game: Simulator, policy: NetworkPolicy, circumstances: Circumstances, keys: Any, particles: int | None
+) -> Followers:
+    """In each of E histories, with the exact flow or with `particles`."""
+
+    def crowd(game: Any, key: Array) -> tuple[Any, Any]:
+        if particles is None:
+            flow, table, memories = course(game, policy)
+            return _fields(flow, table), memories
+        episodes, _ = live(game, policy, key, particles)
+        return episodes.fields, episodes.memories
+
+    fields, seen = over_histories(game, circumstances, crowd, keys)
+    return _cached(game, Followers(policy, fields, None, Sights(circumstances, seen)))
+
+
+def _cached(game: Simulator, crowd: Followers) -> Followers:
+    """With the scores of all histories, unless they are many more than agents will look up."""
+    assert crowd.sights is not None
+    histories = len(crowd.sights.seen.view)
+    if (
+        not isinstance(game, Game)
+        or histories * game.periods * game.num_populations * game.num_states > 2**14
+    ):
+        return crowd
+
+    def table(first: Array) -> Array:
+        return over_situations(game, lambda t, p, x: crowd.scores(game, t, first + p, x))
+
     return crowd._replace(
-        fields=rules.mean_field(exact.forward(game, table), jnp.concatenate([table, table[-1:]]))
+        cache=jax.lax.collapse(jax.vmap(table)(game.num_populations * jnp.arange(histories)), 0, 2)
     )
+
+
+def onlookers(game: Simulator, policy: NetworkPolicy, crowd: Followers) -> Followers:
+    """Those who follow `policy`, but see the watched `crowd`. Only a listed game gives them a flow."""
+    assert crowd.sights is not None
+    few = _cached(
+        game, Followers(policy, crowd.fields, None, crowd.sights.reread(policy.network, policy.params))
+    )
+    if not isinstance(game, Game):
+        return few
+
+    def flow(own: Game, _: Any, __: Array, first: Array) -> MeanField:
+        scores = over_situations(game, lambda t, p, x: few.scores(game, t, first + p, x))
+        table = Followers(policy, None, scores).table(game)
+        return _fields(exact.forward(own, table), table)
+
+    return few._replace(fields=crowd.sights.in_each(game, flow, None, jax.random.key(0)))
 
 
 def sampled_crowd(

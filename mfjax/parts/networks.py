@@ -1,6 +1,5 @@
 """The networks of the deep solvers, and how they are fitted."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -63,10 +62,17 @@ class ActionScores(nn.Module):
 
     torso: nn.Module
     dueling: bool
+    watcher: Any = None
+    """A `Watcher`, if it reads the crowd and the noise. That then gives a `context` in place of the time."""
+
+    def watch(self, *seen: Any) -> tuple[Array, Array]:
+        return self.watcher(*seen)
 
     @nn.compact
-    def __call__(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
-        features = [game.observe(state), ramps(t, game.periods)]
+    def __call__(
+        self, game: Simulator, t: Array, population: Array, state: Any, context: Any = None
+    ) -> Array:
+        features = [game.observe(state), ramps(t, game.periods) if context is None else context]
         if game.num_populations > 1:
             features.append(jax.nn.one_hot(population, game.num_populations))
         hidden, legal = self.torso(jnp.concatenate(features).astype(float)), game.legal(state)
@@ -80,10 +86,10 @@ class ActionScores(nn.Module):
         return value + jnp.where(legal, log_softmax(mask(advantages, legal), 0), 0)
 
     @nn.nowrap
-    def first_variables(self, key: Array, game: Simulator) -> Any:
+    def first_variables(self, key: Array, game: Simulator, context: Any = None) -> Any:
         """Raises unless the torso is a fixed function of its features."""
         zero = jnp.zeros((), int)
-        situation = game, zero, zero, game.reset(key, zero)
+        situation = game, zero, zero, game.reset(key, zero), context
         try:
             variables = self.init(key, *situation)
             jax.eval_shape(self.apply, variables, *situation)
@@ -93,11 +99,6 @@ class ActionScores(nn.Module):
                     raise ValueError(f"the network {type(self.torso).__name__} {cause}") from error
             raise
         return variables
-
-    @nn.nowrap
-    def of_batch(self, params: Any, game: Simulator, situations: tuple[Array, Array, Any]) -> Array:
-        """[A, B]: the scores of B situations (t, population, state)."""
-        return jax.vmap(functools.partial(self.apply, params, game), 0, -1)(*situations)  # type: ignore[return-value]
 
 
 @saved

@@ -22,6 +22,7 @@ from mfjax.numerics import log_boltzmann, mask, normalise, sum_backwards
 from mfjax.parts.floor import floored
 from mfjax.parts.networks import MLP, ActionScores, fit, muon, trainable
 from mfjax.parts.retrace import Visit, endless_retrace, importance, pick, retrace
+from mfjax.parts.sights import Sights, first_variables, scorer, side_by_side
 from mfjax.parts.targets import BELLMAN, Munchausen
 
 type Finished = optax.GradientTransformation | optax.MultiSteps
@@ -104,9 +105,9 @@ class DeepSettings(Config):
     def episode_length(self) -> int:
         return self.game.horizon or self.episode_steps
 
-    def episodes_for(self, transitions: int) -> int:
-        """Episodes of each population. Centring rewards needs several."""
-        return max(8, math.ceil(transitions / (self.episode_length * self.game.num_populations)))
+    def episodes_for(self, transitions: int, histories: int = 1) -> int:
+        """Episodes of each population in each history. Centring rewards needs several."""
+        return max(8, math.ceil(transitions / (self.episode_length * self.game.num_populations * histories)))
 
     def build_optimizer(
         self, learning_rate: float, anneal: float, steps: int
@@ -131,13 +132,15 @@ class QLearning(NamedTuple):
     """Whether Q is that of a best response, rather than of the crowd's policy."""
     equation: Callable[[Array], Munchausen] = lambda unit: BELLMAN
     """What Q solves, given the unit of rewards."""
+    sights: Sights | None = None
+    """The histories that it learns in, if the network watches. Fields then start with an axis of those."""
 
     def first_learner(self, key: Array) -> Learner:
-        params = self.settings.q_network.first_variables(key, self.settings.game)
+        params = first_variables(self.settings.q_network, key, self.settings.game)
         return Learner(params, self.optimizer.init(trainable(params)), jnp.zeros(()))
 
-    def q_values(self, learner: Learner) -> Rule:
-        return partial(self.settings.q_network.apply, learner.params, self.settings.game)  # type: ignore[return-value]
+    def q_values(self, params: Any) -> Rule:
+        return scorer(self.settings.q_network, params, self.settings.game, self.sights)
 
     def run_rounds(
         self, learner: Learner, crowd_log_policy: Rule, fields: Any, key: Array, cached_q: Rule | None = None
@@ -145,19 +148,32 @@ class QLearning(NamedTuple):
         """All `rounds`, in the crowd `fields` [T + 1, ...]. `cached_q` stands in for the network."""
 
         def one_round(learner: Learner, key: Array) -> tuple[Learner, None]:
-            q_values = cached_q or self.q_values(learner)
-            episodes = self.collect(q_values, crowd_log_policy, fields, key)
-            return self.regress(learner, episodes, self.decay(episodes, key)), None
+            q_values = cached_q or self.q_values(learner.params)
+
+            def sample(
+                game: Simulator, fields: Any, key: Array, first: Array | int = 0
+            ) -> tuple[Episodes, Any]:
+                own_q, own_crowd = (_shifted(rule, first) for rule in (q_values, crowd_log_policy))
+                episodes = self.collect(game, own_q, own_crowd, fields, key)
+                return episodes._replace(fields=None), self.decay(game, episodes, key)
+
+            if self.sights is None:
+                return self.regress(learner, *sample(self.settings.game, fields, key)), None
+            episodes, decays = self.sights.in_each(self.settings.game, sample, fields, key)
+            episodes, decay = jax.tree.map(side_by_side, episodes), jnp.min(decays)
+            return self.regress(learner, episodes, decay), None
 
         return jax.lax.scan(one_round, learner, jax.random.split(key, self.settings.rounds))[0]
 
-    def collect(self, q_values: Rule, crowd_log_policy: Rule, fields: Any, key: Array) -> Episodes:
+    def collect(
+        self, game: Simulator, q_values: Rule, crowd_log_policy: Rule, fields: Any, key: Array
+    ) -> Episodes:
         """Episodes, with what their targets need."""
         settings, optimal = self.settings, self.learns_optimal
 
         def behaviour(t: Array, population: Array, state: Any) -> tuple[Array, Visit]:
             q, crowd = q_values(t, population, state), crowd_log_policy(t, population, state)
-            legal = settings.game.legal(state)
+            legal = game.legal(state)
             greedy = log_boltzmann(mask(q, legal), 0.0, 0)
             like_crowd = 0 if settings.sample_greedily else settings.follow_crowd if optimal else 1
             usual = like_crowd * jnp.exp(crowd) + (1 - like_crowd) * jnp.exp(greedy)
@@ -165,8 +181,9 @@ class QLearning(NamedTuple):
             return odds, Visit(q, greedy if optimal else crowd, odds)
 
         pay = partial(floored, settings.density_floor) if isinstance(fields, MeanField) else operator.call
-        agents, law = settings.episodes_for(settings.samples), self.starts(fields)
-        return roll_out(settings.game, behaviour, key, agents, fields, pay, settings.episode_steps + 1, law)
+        histories = 1 if self.sights is None else len(self.sights.seen.view)
+        agents, law = settings.episodes_for(settings.samples, histories), self.starts(fields)
+        return roll_out(game, behaviour, key, agents, fields, pay, settings.episode_steps + 1, law)
 
     def starts(self, fields: Any) -> Array | None:
         """[P, S]: where a stationary game's episodes start. A best response may go where the crowd is thin.
@@ -179,11 +196,11 @@ class QLearning(NamedTuple):
         reached = jnp.sign(fields.mu[0] + rules.start(game))
         return (1 - coverage) * fields.mu[0] + coverage * normalise(reached, -1)
 
-    def decay(self, episodes: Episodes, key: Array) -> Array | float:
+    def decay(self, game: Simulator, episodes: Episodes, key: Array) -> Array | float:
         """λ. A long trace carries a reward far, but adds up the luck of every move on the way."""
         if self.settings.trace_decay is not None:
             return self.settings.trace_decay
-        return jnp.where(moves_repeat(self.settings.game, episodes, jax.random.fold_in(key, 2)), 0.97, 0.8)
+        return jnp.where(moves_repeat(game, episodes, jax.random.fold_in(key, 2)), 0.97, 0.8)
 
     def regress(self, learner: Learner, episodes: Episodes, decay: Array | float) -> Learner:
         """Fit Q to its `equation`, in the network's units."""
@@ -213,7 +230,7 @@ class QLearning(NamedTuple):
 
         def loss(params: Any, batch: tuple) -> Array:
             situations, (actions, targets, weights) = batch
-            q = pick(settings.q_network.of_batch(params, game, situations), actions, 0)
+            q = pick(jax.vmap(self.q_values(params), 0, -1)(*situations), actions, 0)
             return weights * (q - targets) ** 2
 
         examples = flatten(game, episodes, (episodes.actions, targets, weights))
@@ -226,6 +243,10 @@ class QLearning(NamedTuple):
         shuffler, needed = np.random.default_rng(0), self.settings.updates * self.settings.batch_size
         epochs = [shuffler.permutation(size) for _ in range(math.ceil(needed / size))]
         return np.concatenate(epochs)[:needed].reshape(self.settings.updates, self.settings.batch_size)
+
+
+def _shifted(rule: Rule, first: Array | int) -> Rule:
+    return lambda t, population, state: rule(t, first + population, state)
 
 
 def flatten(game: Simulator, episodes: Episodes, labels: Any) -> tuple[tuple[Array, Array, Any], Any]:

@@ -3,3 +3,4 @@
 from mfjax.plots.curves import learning_curves, safety
 from mfjax.plots.files import save_all
 from mfjax.plots.flows import animation, fleet, population
+from mfjax.plots.noise import noise_paths

@@ -1,11 +1,14 @@
 """Every picture that suits some runs, as files."""
 
+import contextlib
 import os
 from pathlib import Path
+from typing import Any
 
 from mfjax.plots.curves import learning_curves, safety
 from mfjax.plots.flows import animation, fleet, population
-from mfjax.plots.view import view_of
+from mfjax.plots.noise import noise_paths
+from mfjax.plots.view import chosen, view_of
 from mfjax.runs import Runs
 
 
@@ -19,6 +22,13 @@ def save_all(
         figures["safety"] = safety(runs)
     if view.demand is not None:
         figures["fleet"] = fleet(runs, None, setting, seed)
+    game = None
+    with contextlib.suppress(ValueError):  # A loaded config may need the user's code.
+        game = getattr(runs.configs[0], "game", None)
+    if getattr(game, "common", None) is not None:
+        setting, seed = chosen(runs, setting, seed)
+        config: Any = runs.configs[setting]
+        figures["noise_paths"] = noise_paths(config.game, runs.result(setting, seed).policy)
     folder.mkdir(parents=True, exist_ok=True)
     paths = [folder / f"{name}.png" for name in figures]
     for path, figure in zip(paths, figures.values(), strict=True):

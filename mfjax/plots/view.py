@@ -80,19 +80,24 @@ def evenly_spaced(count: int, most: int) -> list[int]:
     return np.unique(np.linspace(0, count - 1, most).round().astype(int)).tolist()
 
 
+def chosen(runs: Runs, setting: int | None, seed: int | None) -> tuple[int, int]:
+    """By default the best setting, and the first of its seeds that has started and is finite."""
+    sound = (runs.steps > 0) & ~runs.failed
+    if setting is None:
+        setting = runs.best_index if runs.has_best else int(sound.any(axis=1).argmax())
+    if seed is None:
+        seed = runs.seeds[sound[setting].argmax() if setting in range(len(sound)) else 0]
+    return setting, seed
+
+
 def view_of(
     source: Runs | Result, game: Any = None, setting: int | None = None, seed: int | None = None
 ) -> View:
-    """By default the best setting, and the first of its seeds that has started and is finite."""
     if isinstance(source, Result):
         if game is None:
             raise ValueError("a picture of a Result needs its game, as in population(result, game)")
         return View(jax.device_get(source.flow), "", **jax.device_get(game.scene()))
-    sound = (source.steps > 0) & ~source.failed
-    if setting is None:
-        setting = source.best_index if source.has_best else int(sound.any(axis=1).argmax())
-    if seed is None:
-        seed = source.seeds[sound[setting].argmax() if setting in range(len(sound)) else 0]
+    setting, seed = chosen(source, setting, seed)
     outcome = source.outcome(setting, seed)
     title = ", ".join(filter(None, [source.label(setting), f"seed {seed}"]))
     return View(outcome.get("flow"), verbatim(title), **outcome.get("scene", {}))

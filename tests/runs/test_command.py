@@ -73,6 +73,13 @@ def test_sweep_names_the_best_and_plot_draws_it(command, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+def test_a_game_with_common_noise_is_drawn_along_several_paths(command, tmp_path):
+    command("train dmomd linear_quadratic_mfax --iterations 2 --out", str(tmp_path))
+    command("plot", str(tmp_path))
+    assert (tmp_path / "noise_paths.png").stat().st_size > 10_000
+
+
 def test_from_a_file_of_trips_to_pictures(command, tmp_path):
     corners = np.random.default_rng(0).uniform([10, 50, 10, 50], [11, 51, 11, 51], (200, 4))
     np.savetxt(tmp_path / "trips.csv", corners, delimiter=",")

@@ -2,7 +2,7 @@
 
 import abc
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +10,18 @@ import optax
 from jax import Array
 
 from mfjax.config import count, flag, real, static
-from mfjax.meanfield import exact
+from mfjax.meanfield import exact, scores
 from mfjax.meanfield.sampling import public_flow
 from mfjax.models import Game, Simulator
-from mfjax.parts.followers import Followers, exact_crowd, sampled_crowd
-from mfjax.parts.networks import MLP, NetworkPolicy, decayed_muon
+from mfjax.parts.followers import Followers, exact_crowd, sampled_crowd, watched_crowds
+from mfjax.parts.networks import MLP, ActionScores, NetworkPolicy, decayed_muon
 from mfjax.parts.q_learning import DeepSettings, Learner, Optimizer, QLearning
+from mfjax.parts.sights import WatchingPolicy
 from mfjax.parts.targets import BELLMAN, Munchausen
+from mfjax.parts.watcher import Watching
 from mfjax.solvers.base import Metrics, Result
 from mfjax.solvers.deep.response import BestResponse
+from mfjax.solvers.gradient.response import gain_over
 from mfjax.solvers.iterative import GameSolver
 
 
@@ -28,11 +31,12 @@ class DeepState(NamedTuple):
     crowd: Followers
 
 
-class DeepSolver(DeepSettings, GameSolver[Any]):
+class DeepSolver(DeepSettings, Watching, GameSolver[Any]):
     """A subclass says what Q means (`learns_optimal`, `equation`) and how it becomes a policy."""
 
     learns_optimal: ClassVar[bool]
     differentiable: ClassVar[bool] = False
+    takes_noise: ClassVar[bool] = True
     as_published: ClassVar[dict[str, Any]] = {
         "iterations": 100,
         "rounds": 200,
@@ -59,7 +63,15 @@ class DeepSolver(DeepSettings, GameSolver[Any]):
 
     @property
     def objective(self) -> str:  # type: ignore[override]
-        return "exploitability" if isinstance(self.game, Game) else "approximate_exploitability"
+        return scores.objective(self.game)
+
+    @property
+    def scores_cheaply(self) -> bool:
+        return super().scores_cheaply and not self.watches
+
+    @property
+    def q_network(self) -> ActionScores:
+        return ActionScores(self.network, self.dueling, self.watcher if self.watches else None)
 
     @classmethod
     def published(cls, game: Simulator, **changes: Any) -> Self:
@@ -85,17 +97,28 @@ class DeepSolver(DeepSettings, GameSolver[Any]):
         log_policy = partial(state.crowd.log_policy, self.game)
         # Their outputs are the learner's only until the first round has trained it.
         cached = partial(followers.scores, self.game) if self.rounds == 1 else None
-        return self.q_learning.run_rounds(state.learner, log_policy, fields, key, cached)
+        learning = self.q_learning._replace(sights=state.crowd.sights)
+        return learning.run_rounds(state.learner, log_policy, fields, key, cached)
 
     def q_policy(self, learner: Learner) -> NetworkPolicy:
         temperature = jnp.asarray(self.policy_temperature(self.unit(learner)), float)
-        return NetworkPolicy(self.q_network, learner.params, temperature, self.game.periods)
+        return self.policy_of(self.q_network, learner.params, temperature)
+
+    def policy_of(self, network: ActionScores, params: Any, temperature: Array) -> NetworkPolicy:
+        return (WatchingPolicy if self.watches else NetworkPolicy)(
+            network, params, temperature, self.game.periods
+        )
 
     def gather(self, policy: NetworkPolicy, key: Array) -> Followers:
-        """The crowd in which everyone follows `policy`."""
-        if isinstance(self.game, Game) and self.particles is None:
-            return exact_crowd(self.game, policy)
-        return sampled_crowd(self.game, policy, key, self.particles or 2000, self.settling_steps)
+        """The crowd in which everyone follows `policy`. If that watches, in histories that `key` draws."""
+        game = self.game
+        particles = self.particles or (None if isinstance(game, Game) else 2000)
+        if self.watches:
+            histories, keys = self.over_scenarios(lambda game, key: (game.circumstances, key), key)
+            return watched_crowds(game, policy, histories, keys, particles)
+        if particles is None:
+            return exact_crowd(cast(Game, game), policy)
+        return sampled_crowd(game, policy, key, particles, self.settling_steps)
 
     def init(self, key: Array) -> Any:
         key, network_key, crowd_key = jax.random.split(key, 3)
@@ -108,19 +131,27 @@ class DeepSolver(DeepSettings, GameSolver[Any]):
         return DeepState(key, learner, self.gather(self.q_policy(learner), crowd_key))
 
     def evaluate(self, state: DeepState) -> Metrics:
-        game, crowd = self.game, state.crowd
+        game, crowd, key = self.game, state.crowd, jax.random.fold_in(state.key, 2**30)
         if not isinstance(game, Game):
-            estimate = BestResponse(game, network=self.network).gain_over(
-                crowd.policy, jax.random.fold_in(state.key, 2**30)
+            measure = (
+                partial(gain_over, game)
+                if self.watches
+                else BestResponse(game, network=self.network).gain_over
             )
+            estimate = measure(crowd.policy, key)
             return {self.objective: estimate.lower_bound, "standard_error": estimate.standard_error}
+        if self.watches:
+            return scores.score(game, crowd.policy, key, self.initial_distributions)
         policy = crowd.table(game)
         flow = crowd.fields.mu if self.particles is None else exact.forward(game, policy)
         return {self.objective: exact.exploitability(game, flow, policy)}
 
     def result(self, state: DeepState, metrics: Metrics) -> Result:
-        flow = public_flow(state.crowd.fields)
-        return Result(metrics, state.crowd.policy, flow[:, :1] if self.game.is_stationary else flow)
+        game, (policy, fields, *_) = self.game, state.crowd
+        if self.watches and isinstance(game, Game):
+            return Result(metrics, policy, scores.mean_flow(game, policy, state.key))
+        flow = public_flow(jax.tree.map(lambda field: field.mean(0), fields) if self.watches else fields)
+        return Result(metrics, policy, flow[:, :1] if game.is_stationary else flow)
 
 
 class GreedySolver(DeepSolver):

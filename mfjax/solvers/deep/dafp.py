@@ -1,5 +1,6 @@
 """Deep average-network fictitious play."""
 
+import math
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -9,11 +10,13 @@ from jax import Array
 
 from mfjax.config import count, real
 from mfjax.meanfield.sampling import roll_out
+from mfjax.models import Simulator
 from mfjax.numerics import mask
-from mfjax.parts.followers import Followers, blend
-from mfjax.parts.networks import ActionScores, NetworkPolicy, fit, trainable
+from mfjax.parts.followers import Followers, blend, onlookers
+from mfjax.parts.networks import NetworkPolicy, fit, trainable
 from mfjax.parts.q_learning import Learner, flatten
 from mfjax.parts.reservoir import Reservoir
+from mfjax.parts.sights import Sights, first_variables, scorer
 from mfjax.solvers.deep.base import GreedySolver
 
 
@@ -76,8 +79,17 @@ class DAFP(GreedySolver):
     @property
     def offered(self) -> int:
         """How many transitions the reservoir sees in the whole run."""
-        episodes = self.iterations * self.episodes_for(self.response_samples)
+        return self.iterations * self.num_paths * self.demonstrated
+
+    @property
+    def demonstrated(self) -> int:
+        """The transitions of one response in one history."""
+        episodes = self.episodes_for(self.response_samples, self.num_paths)
         return episodes * self.episode_length * self.game.num_populations
+
+    def items(self, transitions: int) -> int:
+        """Of the reservoir. For a policy that watches, an item is a whole history with its views."""
+        return math.ceil(transitions / self.demonstrated) if self.watches else transitions
 
     @property
     def average_optimizer(self) -> optax.GradientTransformation:
@@ -91,16 +103,24 @@ class DAFP(GreedySolver):
         In a stationary game they start in the response's own law. The share `coverage` start in the crowd's
         and show the way there, or else responses that each stay in one place would average to "never move".
         """
-        game, agents, law = self.game, self.episodes_for(self.response_samples), None
+        game, agents, law = self.game, self.episodes_for(self.response_samples, self.num_paths), None
         if game.is_stationary:
             settled = self.gather(response, jax.random.fold_in(key, 2)).fields
             law = blend(settled, crowd.fields, self.coverage).mu[0]
 
-        def behaviour(*situation: Any) -> tuple[Array, None]:
-            return response.probabilities(game, *situation), None
+        def examples(game: Simulator, fields: Any, key: Array, first: Array | int = 0) -> Any:
+            def behaviour(t: Array, population: Array, state: Any) -> tuple[Array, None]:
+                if crowd.sights is None:
+                    return response.probabilities(game, t, population, state), None
+                return jnp.exp(watching.log_policy(game, t, first + population, state)), None
 
-        episodes = roll_out(game, behaviour, key, agents, crowd.fields, steps=self.episode_steps, law=law)
-        return flatten(game, episodes, episodes.actions)
+            episodes = roll_out(game, behaviour, key, agents, fields, steps=self.episode_steps, law=law)
+            return flatten(game, episodes, episodes.actions)
+
+        if crowd.sights is None:
+            return examples(game, crowd.fields, key)
+        watching = onlookers(game, response, crowd)
+        return *crowd.sights.in_each(game, examples, crowd.fields, key), crowd.sights.seen.view
 
     def absorb(
         self, policy: NetworkPolicy, average: Average, examples: Any, key: Array
@@ -109,14 +129,14 @@ class DAFP(GreedySolver):
         import distrax  # Here, as it takes a second to load.
 
         def cross_entropy(params: Any, batch: tuple) -> Array:
-            situations, actions = batch
-            logits = policy.network.of_batch(params, self.game, situations).T
+            situations, actions, sights = _as_one_batch(self.game, *batch)
+            logits = jax.vmap(scorer(policy.network, params, self.game, sights), 0, -1)(*situations).T
             legal = jax.vmap(self.game.legal)(situations[-1])
             return -distrax.Categorical(mask(logits, legal)).log_prob(actions)
 
         add_key, sample_key = jax.random.split(key)
         reservoir = average.reservoir.add(add_key, examples)
-        batches = reservoir.sample(sample_key, (self.average_updates, self.batch_size))
+        batches = reservoir.sample(sample_key, (self.average_updates, self.items(self.batch_size)))
         params, opt_state = fit(
             cross_entropy, self.average_optimizer, policy.params, average.opt_state, batches
         )
@@ -124,19 +144,21 @@ class DAFP(GreedySolver):
 
     def init(self, key: Array) -> DAFPState:
         key, q_key, average_key, crowd_key = jax.random.split(key, 4)
-        network = ActionScores(self.network, dueling=False)
+        network = self.q_network.clone(dueling=False)
         # Temperature 1, as in the fit: at any other, the policy played would not be the average.
-        variables = network.first_variables(average_key, self.game)
-        policy = NetworkPolicy(network, variables, jnp.ones(()), self.game.periods)
+        policy = self.policy_of(network, first_variables(network, average_key, self.game), jnp.ones(()))
         crowd = self.gather(policy, crowd_key)
         batch = jax.eval_shape(lambda: self.demonstrate(policy, crowd, key))
-        reservoir = Reservoir.empty(batch, max(1, min(self.capacity, self.offered)))
+        reservoir = Reservoir.empty(batch, max(1, self.items(min(self.capacity, self.offered))))
         average = Average(reservoir, self.average_optimizer.init(trainable(policy.params)))
         return DAFPState(key, self.q_learning.first_learner(q_key), crowd, average)
 
     def update(self, state: DAFPState, iteration: Array) -> DAFPState:
         key, response_key, learn_key, play_key, fit_key, crowd_key = jax.random.split(state.key, 6)
-        responders = self.gather(self.q_policy(state.learner), response_key)
+        last = self.q_policy(state.learner)
+        responders = (
+            onlookers(self.game, last, state.crowd) if self.watches else self.gather(last, response_key)
+        )
         anticipated = blend(state.crowd.fields, responders.fields, self.anticipation)
         learner = self.learn(state, anticipated, responders, learn_key)
         examples = self.demonstrate(self.q_policy(learner), state.crowd, play_key)
@@ -145,3 +167,15 @@ class DAFP(GreedySolver):
         failed = jnp.isnan(optax.tree.sum(trainable(learner.params)))
         policy = jax.tree.map(lambda leaf: jnp.where(failed, jnp.nan, leaf).astype(leaf.dtype), policy)
         return DAFPState(key, learner, self.gather(policy, crowd_key), average)
+
+
+def _as_one_batch(
+    game: Simulator, situations: tuple, actions: Array, views: Any = None
+) -> tuple[Any, Array, Any]:
+    """The examples [E, n] of E histories side by side, with what was seen there. Others stay as they are."""
+    if views is None:
+        return situations, actions, None
+    t, population, states = situations
+    lifted = t, population + game.num_populations * jnp.arange(len(views))[:, None], states
+    situations, actions = jax.tree.map(lambda column: jax.lax.collapse(column, 0, 2), (lifted, actions))
+    return situations, actions, Sights.of(views)

@@ -1,5 +1,6 @@
 """Deep Munchausen online mirror descent."""
 
+from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -8,8 +9,9 @@ import optax
 from jax import Array
 
 from mfjax.config import count, flag, real
-from mfjax.parts.followers import Followers, forecast
-from mfjax.parts.networks import trainable
+from mfjax.models import Game
+from mfjax.parts.followers import Followers, forecast, watched_crowds
+from mfjax.parts.networks import NetworkPolicy, trainable
 from mfjax.parts.q_learning import Learner
 from mfjax.parts.targets import Munchausen
 from mfjax.solvers.deep.base import DeepSolver
@@ -22,7 +24,8 @@ class Past(NamedTuple):
     """A running mean of the network's weights."""
     earlier: Any
     before: Any
-    """[T + 1, ...]: the crowds of two iterations ago and of one."""
+    """[T + 1, ...]: the crowds of two iterations ago and of one. Where histories are drawn afresh, the
+    policies that made them."""
 
 
 class DMOMDState(NamedTuple):
@@ -82,18 +85,30 @@ class DMOMD(DeepSolver):
         length = max(self.iterations, 1)
         return jnp.clip(50 / length, self.anchor_rate, 1) * (1 - iteration / length)
 
+    def fields_of(self, earlier: NetworkPolicy, before: NetworkPolicy, crowd: Followers) -> tuple[Any, Any]:
+        """The exact crowds of two past policies, in the histories of `crowd`. A cloud is not forecast."""
+        if crowd.sights is None or self.particles or not isinstance(self.game, Game):
+            return crowd.fields, crowd.fields
+        histories, both = crowd.sights.circumstances, jax.tree.map(lambda *x: jnp.stack(x), earlier, before)
+        fields = jax.lax.map(
+            lambda policy: watched_crowds(self.game, policy, histories, None, None).fields, both
+        )
+        return jax.tree.map(itemgetter(0), fields), jax.tree.map(itemgetter(1), fields)
+
     def init(self, key: Array) -> DMOMDState:
         state = super().init(key)
-        fields = state.crowd.fields
+        first = state.crowd.policy if self.watches else state.crowd.fields
         return DMOMDState(
-            state.key, state.learner, state.crowd, Past(trainable(state.learner.params), fields, fields)
+            state.key, state.learner, state.crowd, Past(trainable(state.learner.params), first, first)
         )
 
     def update(self, state: DMOMDState, iteration: Array) -> DMOMDState:
         key, learn_key, crowd_key = jax.random.split(state.key, 3)
         crowd, past = state.crowd, state.past
-        expected = forecast(past.earlier, past.before, crowd.fields, self.optimism)
-        learner = self.learn(state, expected, crowd, learn_key)
+        earlier, before, now = past.earlier, past.before, crowd.policy if self.watches else crowd.fields
+        if self.watches:
+            earlier, before = self.fields_of(earlier, before, crowd)
+        learner = self.learn(state, forecast(earlier, before, crowd.fields, self.optimism), crowd, learn_key)
         weights = trainable(learner.params)
         anchor = optax.incremental_update(weights, past.anchor, self.anchor_step(iteration))
         pulled = optax.incremental_update(anchor, weights, self.anchor_pull)
@@ -102,5 +117,5 @@ class DMOMD(DeepSolver):
             key,
             learner,
             self.gather(self.q_policy(learner), crowd_key),
-            Past(anchor, past.before, crowd.fields),
+            Past(anchor, past.before, now),
         )

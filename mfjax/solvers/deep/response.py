@@ -1,28 +1,20 @@
 """Exploitability where states cannot be listed: what a freshly trained best response gains."""
 
 from operator import itemgetter
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
-from mfjax.compiling import TunedJit
 from mfjax.config import count
-from mfjax.meanfield.policies import Policy, as_policy
+from mfjax.meanfield.bounds import Estimate
+from mfjax.meanfield.policies import Policy
 from mfjax.meanfield.sampling import crowd_fields, follow, roll_out
 from mfjax.meanfield.stationary import lifetime
-from mfjax.models import Game, Simulator
+from mfjax.models import Game
 from mfjax.parts.networks import NetworkPolicy
 from mfjax.parts.q_learning import DeepSettings, QLearning
-
-
-class Estimate(NamedTuple):
-    lower_bound: Array
-    """A lower bound on exploitability, up to sampling error, as the response may not be the best."""
-    standard_error: Array
-    """Over the scoring episodes, given the crowd and the response."""
 
 
 class BestResponse(DeepSettings):
@@ -68,17 +60,4 @@ class BestResponse(DeepSettings):
         dqn = QLearning(self, optimizer, learns_optimal=True)
         learner = dqn.run_rounds(dqn.first_learner(network_key), log_policy, fields, learn_key)
         response = NetworkPolicy(self.q_network, learner.params, jnp.zeros(()), game.periods)
-        gains = returns(response) - returns(policy)
-        return Estimate(gains.mean(), gains.std(ddof=1) / self.particles**0.5)
-
-
-def approximate_exploitability(
-    game: Simulator, policy: Policy | ArrayLike, key: Array, **settings: Any
-) -> Estimate:
-    """Train a response to `policy` from samples and measure its gain. `settings` go to `BestResponse`."""
-    return _gain(BestResponse(game, **settings), as_policy(game, policy), key)
-
-
-@TunedJit
-def _gain(learner: BestResponse, policy: Policy, key: Array) -> Estimate:
-    return learner.on_device().gain_over(policy, key)
+        return Estimate.of(returns(response) - returns(policy))

@@ -1,0 +1,59 @@
+"""What can be known of an exploitability in any game."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from mfjax.compiling import TunedJit
+from mfjax.config import Config, count
+from mfjax.meanfield.bounds import Estimate, interval
+from mfjax.meanfield.measures import exploitability
+from mfjax.meanfield.policies import Policy, as_policy
+from mfjax.models import Game, Simulator
+from mfjax.solvers.deep.response import BestResponse
+from mfjax.solvers.gradient.response import gain_over
+
+
+class Bounds(Config):
+    game: Game
+    paths: int = count(default=256, low=16)
+    """The paths of noise that fit an estimate of the values, and again that measure both ends."""
+
+
+def approximate_exploitability(
+    game: Simulator, policy: Policy | ArrayLike, key: Array, **settings: Any
+) -> Estimate:
+    """Bounds on the exploitability of `policy`, each of which allows for three standard errors.
+
+    In a listed game both are exact, unless it has common noise; then `settings` go to `Bounds`. In a
+    simulator a response is trained from samples, which gives only a lower bound; `settings` go to
+    `BestResponse` if actions are listed and there is no common noise.
+    """
+    if isinstance(game, Game) and game.common is not None:
+        game.require_memory()
+        return _interval(Bounds(game, **settings), as_policy(game, policy), key)
+    if game.common is not None or game.action_bounds is not None:
+        game.require(not settings, f"the response here takes no settings, got {', '.join(settings)}")
+        return _by_gradient(game, as_policy(game, policy), key)
+    learner = BestResponse(game, **settings)
+    if isinstance(game, Game):
+        exact = exploitability(game, policy)
+        return Estimate(exact, jnp.zeros_like(exact), exact)
+    return _by_q_learning(learner, as_policy(game, policy), key)
+
+
+@TunedJit
+def _interval(settings: Bounds, policy: Policy, key: Array) -> Estimate:
+    return interval(settings.game.on_device(), policy, key, settings.paths)
+
+
+@TunedJit
+def _by_gradient(game: Simulator, policy: Policy, key: Array) -> Estimate:
+    return gain_over(game.on_device(), policy, key)
+
+
+@TunedJit
+def _by_q_learning(learner: BestResponse, policy: Policy, key: Array) -> Estimate:
+    return learner.on_device().gain_over(policy, key)
