@@ -2,6 +2,7 @@
 
 from mfjax.games.aiyagari import Aiyagari
 from mfjax.games.beach_bar import BeachBar
+from mfjax.games.beach_bar_mfax import BeachBarMFAX
 from mfjax.games.building_evacuation import BuildingEvacuation
 from mfjax.games.chain import LasryLionsChain, MultipleEquilibria, NoInteraction
 from mfjax.games.chasing import Chasing
@@ -18,15 +19,19 @@ from mfjax.games.four_rooms import FourRooms
 from mfjax.games.four_rooms_obstacles import FourRoomsObstacles
 from mfjax.games.garnet import Garnet
 from mfjax.games.kinetic_congestion import KineticCongestion
+from mfjax.games.krusell_smith import KrusellSmith
 from mfjax.games.linear_quadratic import LinearQuadratic, LinearQuadraticMFGLib
+from mfjax.games.linear_quadratic_mfax import LinearQuadraticMFAX
 from mfjax.games.mf_garnet import MFGarnet
 from mfjax.games.normal_form import LeftRight, NormalForm, RockPaperScissors, RockPaperScissorsBenchMFG
+from mfjax.games.optimal_execution import OptimalExecution
 from mfjax.games.periodic_aversion import PeriodicAversion
 from mfjax.games.random_linear import RandomLinear
 from mfjax.games.routing import Routing
 from mfjax.games.sir import SIR
 from mfjax.games.sis import SIS, SISEpidemic
 from mfjax.games.swarm import Swarm
+from mfjax.games.systemic_risk import SystemicRisk
 from mfjax.games.treasure_hunting import TreasureHunting
 from mfjax.games.vehicles import Vehicles
 from mfjax.models import Environment
@@ -63,8 +68,13 @@ GAMES: dict[str, type[Environment]] = {
     "four_rooms_obstacles": FourRoomsObstacles,
     "mf_garnet": MFGarnet,
     "aiyagari": Aiyagari,
+    "linear_quadratic_mfax": LinearQuadraticMFAX,
+    "beach_bar_mfax": BeachBarMFAX,
+    "krusell_smith": KrusellSmith,
     "continuous_linear_quadratic": ContinuousLinearQuadratic,
     "flocking": Flocking,
     "sir": SIR,
+    "systemic_risk": SystemicRisk,
+    "optimal_execution": OptimalExecution,
 }
 CONTROL_ENVIRONMENTS: dict[str, type[Environment]] = {"swarm": Swarm, "vehicles": Vehicles}

@@ -14,6 +14,12 @@ from mfjax.models import Game, Simulator
 from mfjax.models.game import ramps
 
 
+def dense(width: int, inputs: Array, scale: float = 1.0) -> Array:
+    """A new layer of the module being called. Its first weights are uniform, which compiles soonest."""
+    first = nn.initializers.variance_scaling(scale, "fan_in", "uniform") if scale else nn.initializers.zeros
+    return nn.Dense(width, kernel_init=first, param_dtype=inputs.dtype)(inputs)
+
+
 @saved
 class Watcher(nn.Module):
     """Turns the views so far into a context. One serves all agents, which keeps a listed flow exact."""
@@ -31,9 +37,12 @@ class Watcher(nn.Module):
     def __call__(self, hidden: Array, view: Array, t: Array, periods: int) -> tuple[Array, Array]:
         """The next hidden state, and the context [features]."""
         clock = [ramps(t, periods)] * self.knows_time
-        seen = nn.relu(nn.Dense(self.width, param_dtype=view.dtype)(jnp.concatenate([view, *clock])))
-        if self.remembers:
-            hidden, _ = nn.GRUCell(self.width, param_dtype=view.dtype)(hidden, seen)
+        seen = nn.relu(dense(self.width, jnp.concatenate([view, *clock])))
+        if (
+            self.remembers
+        ):  # A GRU without its reset gate: one product in place of six, which compiles sooner.
+            gate, news = jnp.split(dense(2 * self.width, jnp.concatenate([seen, hidden])), 2)
+            hidden += nn.sigmoid(gate - 1) * (jnp.tanh(news) - hidden)
         return hidden, jnp.concatenate([seen, hidden, *clock])
 
 

@@ -5,13 +5,19 @@ from typing import Any
 
 from jax import Array
 
+from mfjax.config import real
 from mfjax.models import Game
 from mfjax.solvers.gradient import pathwise, tables
 from mfjax.solvers.gradient.base import GradientSolver, GradientState
+from mfjax.solvers.gradient.smoothness import require_smooth
 
 
 class PolicyGradient(GradientSolver):
     """Through the table of transitions where states are listed, and else through differentiable rules."""
+
+    entropy: float = real(default=None, low=0, kw_only=True)
+    """For listed games: the first weight of entropy, as a share of what a best action would gain. It falls to
+    0 over the run. At 0 the gradient is the plain one of MFAX's SPG and RSPG."""
 
     @property
     def method(self) -> ModuleType:
@@ -19,6 +25,12 @@ class PolicyGradient(GradientSolver):
 
     def defaults(self) -> dict[str, Any]:
         return self.method.DEFAULTS
+
+    def validate(self) -> None:
+        super().validate()
+        if self.method is pathwise:
+            self.require(self.entropy is None, "entropy is for a game whose states can be listed")
+            require_smooth(self.game, self.social)
 
     def init(self, key: Array) -> GradientState:
         return self.method.init(self, key)

@@ -1,0 +1,143 @@
+"""A policy for listed games whose network reads each state once, and each view once."""
+
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from mfjax.config import saved
+from mfjax.meanfield.policies import CrowdPolicy, within_horizon
+from mfjax.models import Game
+from mfjax.numerics import below_best, mask, normalise
+from mfjax.parts.watcher import Watcher, dense
+
+CUTOFF = 30.0
+"""An action whose logit is this far below the best is never taken, as a reward of −∞ demands."""
+
+
+class StateTower(nn.Module):
+    torso: nn.Module
+
+    @nn.compact
+    def __call__(self, game: Game, population: Array, state: Array) -> Array:
+        """[K]: the torso's features, and a constant."""
+        features = [game.observe(state)]
+        if game.num_populations > 1:
+            features.append(jax.nn.one_hot(population, game.num_populations))
+        hidden = self.torso(jnp.concatenate(features).astype(float))
+        return jnp.append(hidden / len(hidden) ** 0.5, 1)
+
+    @nn.nowrap
+    def table(self, variables: Any, game: Game) -> Array:
+        """[P, K, S]."""
+        over_states = jax.vmap(lambda p, x: self.apply(variables, game, p, x), (None, 0), -1)
+        agents = jnp.arange(game.num_populations), jnp.arange(game.num_states)
+        return jnp.asarray(jax.vmap(over_states, (0, None))(*agents))
+
+
+@saved
+class ContextTower(nn.Module):
+    watcher: Watcher
+    actions: int
+    features: int
+    periods: int
+
+    def __call__(self, hidden: Array, view: Array, t: Array) -> tuple[Array, Array]:
+        """The next hidden state, and the weights [A, K] of the states' features."""
+        hidden, context = self.watch(hidden, view, t)
+        return hidden, self.weights(context)
+
+    def watch(self, hidden: Array, view: Array, t: Array) -> tuple[Array, Array]:
+        return self.watcher(hidden, view, t, self.periods)
+
+    @nn.compact
+    def weights(self, context: Array) -> Array:
+        """They start at 0, so the first policy is uniform."""
+        context = nn.relu(dense(self.watcher.width, context))
+        return dense(self.actions * self.features, context, scale=0).reshape(self.actions, -1)
+
+
+class Sight(NamedTuple):
+    """What everyone knows when they act."""
+
+    hidden: Array
+    view: Array
+    weights: Array
+    """[A, K]."""
+
+
+@saved
+class TowerPolicy(CrowdPolicy):
+    """softmax(W f(x)), where f gives a state's features, and W comes from the time and the views so far."""
+
+    tower: ContextTower = struct.field(pytree_node=False)
+    sees: bool = struct.field(pytree_node=False)
+    """Whether it reads the game's `view`. If not, it goes by the time alone."""
+    params: Any
+    features: Array
+    """[P, K, S]: f."""
+    centre: Array
+    """The mean of the views that it was trained on."""
+    variance: Array
+
+    @property
+    def watches(self) -> bool:
+        return self.sees
+
+    def first_memory(self, game: Game) -> Sight | None:
+        if not self.tower.watcher.remembers:
+            return None
+        weights = jnp.zeros((self.tower.actions, self.tower.features))
+        return Sight(self.tower.watcher.first_hidden(), jnp.zeros_like(self.centre), weights)
+
+    def remember(self, game: Game, memory: Sight | None, t: Array, crowd: Any) -> Sight:
+        made_for = (*self.features.shape[::2], self.tower.actions)
+        sizes = game.num_populations, game.num_states, game.num_actions
+        game.require(sizes == made_for, f"P, S, A = {sizes}, but the policy was made for {made_for}")
+        view = jnp.asarray(game.view(crowd), float) if self.sees else jnp.zeros(1)
+        hidden = self.tower.watcher.first_hidden() if memory is None else memory.hidden
+        hidden, weights = self._apply("__call__", hidden, self._standard(game, view), t)
+        return Sight(hidden, view, weights)
+
+    def respond(self, game: Game, memory: Sight | None, t: Array, population: Array, state: Array) -> Array:
+        logits = (memory or self.remember(game, None, t, None)).weights @ self.features[population, :, state]
+        return within_horizon(game, self.tower.periods, t, chances(logits, game.legal(state), 0)[0])
+
+    def probabilities(self, game: Any, t: Array, population: Array, state: Array) -> Array:
+        if self.sees:
+            return super().probabilities(game, t, population, state)
+        return self.respond(game, None, t, population, state)
+
+    def weights(self, game: Game, views: Array) -> Array:
+        """[T, A, K]: what `remember` makes of `views` [T, features], with the least work inside the loop."""
+        watch, first = partial(self._apply, "watch"), self.tower.watcher.first_hidden()
+        history = self._standard(game, views), jnp.arange(len(views))
+        if self.tower.watcher.remembers:
+            _, contexts = jax.lax.scan(lambda hidden, now: watch(hidden, *now), first, history)
+        else:
+            _, contexts = jax.vmap(partial(watch, first))(*history)
+        return jax.vmap(partial(self._apply, "weights"))(contexts)
+
+    def used_to(self, views: Array, share: Array) -> Self:
+        """With its mean and variance moved by `share` towards those of `views` [paths, T, features]."""
+        centre = self.centre + share * (views.mean((0, 1)) - self.centre)
+        variance = self.variance + share * (jnp.mean((views - centre) ** 2, (0, 1)) - self.variance)
+        return self.replace(centre=centre, variance=variance)
+
+    def _apply(self, method: str, *inputs: Array) -> Any:
+        return self.tower.apply(self.params, *inputs, method=method)
+
+    def _standard(self, game: Game, view: Array) -> Array:
+        # A game's own view may have any unit. The whole crowd has many features that say next to nothing.
+        variance = self.variance + ((0.01 * self.centre) ** 2 if game.hides else 0.1)
+        return (view - self.centre) * jax.lax.rsqrt(jnp.where(variance > 0, variance, 1))
+
+
+def chances(logits: Array, legal: Array, axis: int) -> tuple[Array, Array]:
+    """The softmax over the legal actions, with 0 for those past the cutoff, and the logits less the best."""
+    gaps = below_best(mask(logits, legal), axis)
+    return normalise(jnp.where(gaps < -CUTOFF, 0, jnp.exp(gaps)), axis), gaps
