@@ -12,7 +12,8 @@ from jax import Array
 from mfjax.config import saved
 from mfjax.meanfield.policies import CrowdPolicy, within_horizon
 from mfjax.models import Game
-from mfjax.numerics import below_best, mask, normalise
+from mfjax.numerics import below_best, mask, normalise, total
+from mfjax.parts.surroundings import RANGES, surroundings
 from mfjax.parts.watcher import Watcher, dense
 
 CUTOFF = 30.0
@@ -42,12 +43,12 @@ class StateTower(nn.Module):
 @saved
 class ContextTower(nn.Module):
     watcher: Watcher
-    actions: int
+    outputs: int
     features: int
     periods: int
 
     def __call__(self, hidden: Array, view: Array, t: Array) -> tuple[Array, Array]:
-        """The next hidden state, and the weights [A, K] of the states' features."""
+        """The next hidden state, and the weights [outputs, K] of the states' features."""
         hidden, context = self.watch(hidden, view, t)
         return hidden, self.weights(context)
 
@@ -58,7 +59,7 @@ class ContextTower(nn.Module):
     def weights(self, context: Array) -> Array:
         """They start at 0, so the first policy is uniform."""
         context = nn.relu(dense(self.watcher.width, context))
-        return dense(self.actions * self.features, context, scale=0).reshape(self.actions, -1)
+        return dense(self.outputs * self.features, context, scale=0).reshape(self.outputs, -1)
 
 
 class Sight(NamedTuple):
@@ -67,16 +68,36 @@ class Sight(NamedTuple):
     hidden: Array
     view: Array
     weights: Array
-    """[A, K]."""
+    """[A + J, K]."""
+    around: Array | None
+    """[P, J, A, S]: the `surroundings`, if the policy reads them."""
+
+    def logits(self, features: Array) -> Array:
+        """[P, K, S] → [P, A, S]."""
+        outputs = self.weights @ features
+        if self.around is None:
+            return outputs
+        own, gates = jnp.split(outputs, [-len(RANGES)], 1)
+        return own + total(gates[:, :, None] * self.around, 1)
+
+    def slopes(self, features: Array, in_logits: Array) -> tuple[Array, Array]:
+        """A gradient in the logits, as one in the weights and one in `features`."""
+        if self.around is not None:
+            in_logits = jnp.concatenate([in_logits, total(self.around * in_logits[:, None], 2)], 1)
+        return jnp.einsum("pas,pks->ak", in_logits, features), self.weights.T @ in_logits
 
 
 @saved
 class TowerPolicy(CrowdPolicy):
-    """softmax(W f(x)), where f gives a state's features, and W comes from the time and the views so far."""
+    """softmax(W f(x)), where f gives a state's features, and W comes from the time and the views so far.
+
+    If it `looks_around`, W f(x) also gives the weights of the `surroundings`, which add to the logits.
+    """
 
     tower: ContextTower = struct.field(pytree_node=False)
     sees: bool = struct.field(pytree_node=False)
     """Whether it reads the game's `view`. If not, it goes by the time alone."""
+    looks_around: bool = struct.field(pytree_node=False)
     params: Any
     features: Array
     """[P, K, S]: f."""
@@ -91,20 +112,26 @@ class TowerPolicy(CrowdPolicy):
     def first_memory(self, game: Game) -> Sight | None:
         if not self.tower.watcher.remembers:
             return None
-        weights = jnp.zeros((self.tower.actions, self.tower.features))
-        return Sight(self.tower.watcher.first_hidden(), jnp.zeros_like(self.centre), weights)
+        weights = jnp.zeros((self.tower.outputs, self.tower.features))
+        shape = game.num_populations, len(RANGES), game.num_actions, game.num_states
+        around = jnp.zeros(shape) if self.looks_around else None
+        return Sight(self.tower.watcher.first_hidden(), jnp.zeros_like(self.centre), weights, around)
 
     def remember(self, game: Game, memory: Sight | None, t: Array, crowd: Any) -> Sight:
-        made_for = (*self.features.shape[::2], self.tower.actions)
+        made_for = (*self.features.shape[::2], self.tower.outputs - self.looks_around * len(RANGES))
         sizes = game.num_populations, game.num_states, game.num_actions
         game.require(sizes == made_for, f"P, S, A = {sizes}, but the policy was made for {made_for}")
         view = jnp.asarray(game.view(crowd), float) if self.sees else jnp.zeros(1)
         hidden = self.tower.watcher.first_hidden() if memory is None else memory.hidden
         hidden, weights = self._apply("__call__", hidden, self._standard(game, view), t)
-        return Sight(hidden, view, weights)
+        return Sight(hidden, view, weights, surroundings(game, t, crowd) if self.looks_around else None)
 
     def respond(self, game: Game, memory: Sight | None, t: Array, population: Array, state: Array) -> Array:
-        logits = (memory or self.remember(game, None, t, None)).weights @ self.features[population, :, state]
+        sight = memory or self.remember(game, None, t, None)
+        features, around = jax.tree.map(
+            lambda table: table[population, ..., state][None, ..., None], (self.features, sight.around)
+        )
+        logits = sight._replace(around=around).logits(features).ravel()
         return within_horizon(game, self.tower.periods, t, chances(logits, game.legal(state), 0)[0])
 
     def probabilities(self, game: Any, t: Array, population: Array, state: Array) -> Array:
@@ -113,7 +140,7 @@ class TowerPolicy(CrowdPolicy):
         return self.respond(game, None, t, population, state)
 
     def weights(self, game: Game, views: Array) -> Array:
-        """[T, A, K]: what `remember` makes of `views` [T, features], with the least work inside the loop."""
+        """[T, A + J, K]: what `remember` makes of `views` [T, features], with the least work inside the loop."""
         watch, first = partial(self._apply, "watch"), self.tower.watcher.first_hidden()
         history = self._standard(game, views), jnp.arange(len(views))
         if self.tower.watcher.remembers:
@@ -132,8 +159,10 @@ class TowerPolicy(CrowdPolicy):
         return self.tower.apply(self.params, *inputs, method=method)
 
     def _standard(self, game: Game, view: Array) -> Array:
-        # A game's own view may have any unit. The whole crowd has many features that say next to nothing.
-        variance = self.variance + ((0.01 * self.centre) ** 2 if game.hides else 0.1)
+        # A game's own view may have any unit, but most features of a whole crowd say next to nothing. Beside
+        # the surroundings they start faint, or the network would learn its few starts by heart.
+        floor = (0.01 * self.centre) ** 2 if game.hides else 10 if self.looks_around else 0.1
+        variance = self.variance + floor
         return (view - self.centre) * jax.lax.rsqrt(jnp.where(variance > 0, variance, 1))
 
 

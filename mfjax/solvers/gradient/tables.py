@@ -18,7 +18,8 @@ from mfjax.models import Game
 from mfjax.numerics import largest, mask, total
 from mfjax.parts.every_path import every_path
 from mfjax.parts.networks import MLP, trainable
-from mfjax.parts.towers import CUTOFF, ContextTower, StateTower, TowerPolicy, chances
+from mfjax.parts.surroundings import RANGES
+from mfjax.parts.towers import CUTOFF, ContextTower, Sight, StateTower, TowerPolicy, chances
 from mfjax.parts.watcher import Watcher
 from mfjax.solvers.exact.social import Internalised
 from mfjax.solvers.gradient.base import GradientState
@@ -53,7 +54,7 @@ class Slopes(NamedTuple):
     features: Array
     """[P, K, S]."""
     weights: Array
-    """[T, A, K]."""
+    """[T, A + J, K]."""
     views: Array
     """[T, features]: what the policy saw."""
     regret: Array
@@ -67,11 +68,14 @@ def init(solver: "PolicyGradient", key: Array) -> GradientState:
     torso = states.init(state_key, game, zero, zero)
     features, sees = states.table(torso, game), solver.watches or game.hides
     watcher = solver.watcher if sees else Watcher(remembers=False, knows_time=True)
-    tower = ContextTower(watcher, game.num_actions, features.shape[1], game.periods)
+    looks_around = solver.initial_distributions is not None and not game.hides
+    tower = ContextTower(
+        watcher, game.num_actions + looks_around * len(RANGES), features.shape[1], game.periods
+    )
     view = jnp.zeros(game.with_some_noise().view(features[:, 0]).shape if sees else 1)
     params = tower.init(context_key, watcher.first_hidden(), view, zero)
     learner = Learner(torso, _optimizer(solver).init((trainable(torso), params)), jnp.zeros(len(features)))
-    return GradientState(key, TowerPolicy(tower, sees, params, features, view, view), learner)
+    return GradientState(key, TowerPolicy(tower, sees, looks_around, params, features, view, view), learner)
 
 
 def update(solver: "PolicyGradient", state: GradientState, iteration: Array) -> GradientState:
@@ -107,20 +111,20 @@ def slopes(game: Game, policy: TowerPolicy, unit: Array, entropy: Array, social:
     """Of the return in `unit` [P], plus `entropy` times each choice's own, in a game `along` its noise."""
     legal, features = game.legal_table(), policy.features
 
-    def choose(weights: Array) -> tuple[Array, Array]:
-        return chances(weights @ features, legal, -2)
+    def decide(t: Array, sight: Sight, mu: Array) -> Array:
+        return chances(sight.logits(features), legal, -2)[0]
 
     crowd = Watched(game, exact.Law(game, rules.kernels(game)), policy)
-    (last, _), ((flow, _), sights) = unroll(game, crowd, lambda t, sight, mu: choose(sight.weights)[0])
+    (last, _), ((flow, _), sights) = unroll(game, crowd, decide)
     paid = cast(Game, Internalised(game.without_jumps())) if social else game
     q_values, worth = exact.bellman(paid), exact.time_weights(game)[:, 0]
 
     # Entropy's pull on an action fades with its probability. This one does not, so none is lost for good.
     barrier = _BARRIER * entropy * rules.uniform_policy(game)[0]
 
-    def back_up(later: tuple[Array, Array], now: tuple[Array, Array, Array]) -> tuple[Any, Any]:
-        (value, in_features), (t, mu, weights) = later, now
-        pi, logits = choose(weights)
+    def back_up(later: tuple[Array, Array], now: tuple[Array, Array, Sight]) -> tuple[Any, Any]:
+        (value, in_features), (t, mu, sight) = later, now
+        pi, logits = chances(sight.logits(features), legal, -2)
         q = mask(q_values(t, mu, pi, value), legal)
         best = largest(q, -2)
         # A doomed action counts as the best, or its −∞ would drown all earlier choices. It is pushed away.
@@ -132,11 +136,11 @@ def slopes(game: Game, policy: TowerPolicy, unit: Array, entropy: Array, social:
         in_log_pi = worth[t] * mu[:, None] * (pi * gains + barrier) - pushed / game.num_states
         in_logits = in_log_pi - pi * total(in_log_pi, -2)[:, None]
         value = exact.centred(best - regret, jnp.where(best < _DOOMED, 0, mu))
-        in_weights = jnp.einsum("pas,pks->ak", in_logits, features)
-        return (value, in_features + weights.T @ in_logits), (in_weights, jnp.sum(mu * regret, -1))
+        in_weights, more = sight.slopes(features, in_logits)
+        return (value, in_features + more), (in_weights, jnp.sum(mu * regret, -1))
 
     final = exact.final_value(paid, last[None], rules.uniform_policy(game)), jnp.zeros_like(features)
-    history = jnp.arange(game.periods), flow, sights.weights
+    history = jnp.arange(game.periods), flow, sights
     (_, in_features), (in_weights, regrets) = jax.lax.scan(back_up, final, history, reverse=True)
     return Slopes(in_features, in_weights, sights.view, jnp.average(regrets, 0, worth))
 
