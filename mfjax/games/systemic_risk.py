@@ -18,11 +18,6 @@ class WhiteNoise(CommonNoise):
     def step(self, key: Array, t: Array, z: Array) -> Array:
         return jax.random.normal(key)
 
-    def paths(self, key: Array, count: int, horizon: int) -> Array:
-        """In mirrored pairs, which steadies a mean over them."""
-        half = super().paths(key, (count + 1) // 2, horizon)
-        return jnp.concatenate([half, -half])[:count]
-
 
 class SystemicRisk(QuadraticCosts, Simulator):
     """Banks lend and borrow to keep their log-reserves x near the mean m_t, and a common shock hits them all.

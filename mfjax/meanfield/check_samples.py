@@ -27,7 +27,7 @@ def require_bounds(game: Simulator) -> None:
     except (TypeError, ValueError):
         raise ValueError(f"{type(game).__name__}: {message.format(bounds)}") from None
     if not is_traced(low, high):
-        game.require(low.size and np.all(np.isfinite(high - low) & (low <= high)), message, bounds)
+        game.require(low.size and jnp.all(jnp.isfinite(high - low) & (low <= high)), message, bounds)
 
 
 @jax.jit

@@ -1,5 +1,6 @@
 """The network of the solvers that learn from sampled agents. It serves as a policy, and as a critic."""
 
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import flax.linen as nn
@@ -91,7 +92,9 @@ class Brain(nn.Module):
             return head(hidden)
         level = self.param("level", zeros, (self.periods + 1, self.outputs), hidden.dtype)
         slope = self.param("slope", zeros, (self.periods + 1, len(regressors), self.outputs), hidden.dtype)
-        return level[t] + jnp.sum(regressors[:, None] * slope[t], 0) + head(hidden) / len(hidden) ** 0.5
+        # The factors set how fast each part learns.
+        affine = level[t] + jnp.sum(regressors[:, None] * slope[t], 0)
+        return 3 * affine + head(hidden) / len(hidden) ** 0.5
 
 
 def look(game: Simulator, crowd: Any, fully: bool = False) -> Sight:
@@ -121,7 +124,7 @@ class Actor(Policy):
             watching = jax.vmap(lambda key: brain.init(key, *seeing, method=brain.watch))(keys)["params"]
             memory = actor.replace(params={"params": watching}).recall(None, zero, sight)
         inputs = actor.inputs(game, memory, zero, game.reset(key, zero))
-        variables = jax.vmap(lambda key: brain.init(key, zero, *inputs))(keys)
+        variables: Any = jax.vmap(lambda key: brain.init(key, zero, *inputs))(keys)
         return actor.replace(params=variables | {"params": variables["params"] | watching})
 
     @property
@@ -144,9 +147,8 @@ class Actor(Policy):
         assert self.brain.watcher is not None and self.units.view is not None
         view = self.units.view.measure(sight.view)
         first = jnp.tile(self.brain.watcher.first_hidden(), (len(view), 1))
-        hidden, context = jax.vmap(lambda params, *seen: self.brain.apply(params, *seen, t, method="watch"))(
-            self.params, first if memory is None else memory.hidden, _tamed(view)
-        )
+        watch: Any = jax.vmap(partial(self.brain.apply, t=t, method="watch"))
+        hidden, context = watch(self.params, first if memory is None else memory.hidden, _tamed(view))
         return Memory(hidden, context, Sight(view, sight.centres))
 
     def memories(self, sights: Sight | None) -> Memory | None:
@@ -168,9 +170,10 @@ class Actor(Policy):
         centred = memory is not None and memory.sight.centres is not None
         own = (seen - (memory.sight.centres if centred else units.features.centre)) / units.spread
         features = _tamed(jnp.concatenate([units.features.measure(seen), *[own] * centred]))
-        if memory is None:
-            return features, own
-        return jnp.concatenate([features, memory.context]), jnp.concatenate([own, memory.sight.view])
+        if memory is not None:
+            features = jnp.concatenate([features, memory.context])
+            own = jnp.concatenate([own, memory.sight.view])
+        return features, own * min(1, 4 / len(own))  # Or many slopes would jointly take too long a step.
 
     def outputs(self, game: Simulator, memory: Any, t: Array, population: Array, state: Any) -> Array:
         """[outputs]."""

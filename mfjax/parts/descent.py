@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from mfjax.parts.actor import Actor
 from mfjax.parts.q_learning import Optimizer
@@ -28,7 +29,7 @@ class Descent(NamedTuple):
             return self.learning_rate * warmth * (1 - step / max(self.steps, 1)) ** self.power
 
         if self.optimizer is None:
-            return optax.adam(rate, b1=0.8, b2=0.95, eps=1e-12)
+            return optax.flatten(optax.adam(rate, b1=0.8, b2=0.95, eps=1e-12))
         return self.optimizer(rate) if callable(self.optimizer) else self.optimizer
 
     def first_state(self, actor: Actor) -> Any:
@@ -61,7 +62,7 @@ class Descent(NamedTuple):
 
 def _direction(gradient: Any) -> Any:
     """Of length 1, whatever the unit of rewards, or 0 if it is not finite."""
-    largest = jnp.max(jnp.array([jnp.abs(leaf).max(initial=0) for leaf in jax.tree.leaves(gradient)]))
-    scaled = jax.tree.map(lambda leaf: leaf / largest, gradient)
-    length = optax.tree.norm(scaled)
-    return jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(length), leaf / length, 0), scaled)
+    flat, unravel = ravel_pytree(gradient)
+    flat /= jnp.abs(flat).max()  # Or its square may overflow.
+    length = jnp.linalg.norm(flat)
+    return unravel(jnp.where(jnp.isfinite(length), flat / length, 0))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from mfjax.meanfield.sampling import Agents, appended, over_crowd
@@ -69,7 +70,18 @@ class Proximal(NamedTuple):
 
     @property
     def critic_descent(self) -> Descent:
-        return Descent(None, 0.02 if self.bounded else 0.005, self.descent.steps, power=1)
+        return Descent(None, 0.01 if self.bounded else 0.005, self.descent.steps, power=1)
+
+    @property
+    def _weights(self) -> np.ndarray:
+        """[T + 1, N]: what each pair of twins says of each time. It is 0 once they have stopped exploring.
+
+        Noise on later actions blurs an advantage, so pairs stop at different times, and count for more the
+        nearer they are to that.
+        """
+        periods, shares = self.game.periods, np.arange(self.explorers) * 0.618034 % 1
+        left = np.minimum(np.ceil(1.4 * periods * (1 - shares)), periods) - np.arange(periods + 1)[:, None]
+        return (left > 0) / (np.abs(left) / periods + 0.1)
 
     def start(self, actor: Actor, scenes: Scene, key: Array) -> Trainee:
         scene, critic = at(scenes, 0), None
@@ -138,10 +150,12 @@ class Proximal(NamedTuple):
         noises = None
         if self.bounded:
             shape = (game.periods, game.num_populations, self.explorers, *game.action_range()[0].shape)
-            noise = jax.random.normal(noise_key, shape)
+            exploring = (self._weights[:-1] > 0).reshape(game.periods, 1, -1, *[1] * (len(shape) - 3))
+            noise = jnp.where(exploring, jax.random.normal(noise_key, shape), 0)
             noises = jnp.stack([noise, -noise])
-        *steps, rewards, values = jax.vmap(episodes, out_axes=3, axis_size=1 + self.bounded)(noises)
-        return Batch(*steps, *self._advantages(_finite(rewards), values))
+        twins = jax.vmap(episodes, out_axes=3, axis_size=1 + self.bounded)
+        states, priors, choices, draws, rewards, values = twins(noises)
+        return Batch(states, priors, choices, draws, *self._advantages(_finite(rewards), values))
 
     def _advantages(self, rewards: Array, values: Array) -> tuple[Array, Array]:
         """And the critic's targets. All are [T + 1, P, N, twins], and leave out what everyone gets alike."""
@@ -157,6 +171,7 @@ class Proximal(NamedTuple):
             apart = errors - errors.mean(3, keepdims=True)
             weighted = discount ** jnp.arange(len(apart))[:, None, None, None] * apart
             advantages = _unexplained(summed(apart), jnp.cumsum(weighted, 0) - weighted)
+            advantages *= self._weights[:, None, :, None]
         return advantages.at[-1].set(0), targets
 
     def _fit(self, trainee: Trainee, sights: Sight | None, batch: Batch, heat: Array) -> Trainee:

@@ -69,9 +69,13 @@ def social_rewards(
 
     # Rewards may bend within one state's mass. A sampled move changes too seldom under so small a share.
     small = 0.05 / game.num_states if isinstance(game, Game) else 0
-    effects = [(paid, _PAID, small), *[(moved, _MOVED, 0.1)] * moves_read_crowd(game, scene)]
-    times, keys = jnp.arange(game.periods), jax.random.split(key, game.periods + 1)
-    running = jax.lax.map(lambda now: sum(tolls(*now, *effect) for effect in effects), (times, keys[:-1]))
+
+    def of_step(now: tuple[Array, Array]) -> Array:
+        direct = tolls(*now, paid, _PAID, small)
+        return direct + tolls(*now, moved, _MOVED, 0.1) if moves_read_crowd(game, scene) else direct
+
+    keys = jax.random.split(key, game.periods + 1)
+    running = jax.lax.map(of_step, (jnp.arange(game.periods), keys[:-1]))
     last = tolls(game.periods, keys[-1], ended, _PAID, small)
     caused = appended(running, last)
     if isinstance(game, Game):

@@ -1,6 +1,7 @@
 """Find by trial the sizes of a game's actions and features, so that no default depends on them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -75,10 +76,9 @@ def useful_shifts(game: Simulator, scenes: Scene, prior: Prior, key: Array) -> R
         return moved / game.periods, jnp.abs(moved) / stretches.sum(0)
 
     def along(axis: Array) -> Ruler:
-        overall, typical = over_scenes(lambda *given: best_shifts(*given, axis), game, scenes, key)
-        return Ruler(
-            jnp.median(overall, (0, 2)), jnp.nanmedian(jnp.where(typical > 0, typical, jnp.nan), (0, 2))
-        )
+        overall, typical = over_scenes(partial(best_shifts, axis=axis), game, scenes, key)
+        moves = jnp.where(typical > 0, typical, jnp.nan)
+        return Ruler(jnp.median(overall, (0, 2)), jnp.nanmedian(moves, (0, 2)))
 
     found = jax.lax.map(along, jnp.eye(low.size).reshape(-1, *low.shape))
     centre, unit = (array.T.reshape(-1, *low.shape) for array in found)

@@ -90,3 +90,38 @@ class Desks(mfjax.Simulator):
     def summarise(self, states, actions):
         rate, mean = (jnp.array(self.masses) @ (x / SIZES).mean(1) for x in (actions, states))
         return {"rate": rate, "mean": mean, "variance": (states / SIZES).var(1)}
+
+
+class Glimpse(mfjax.Simulator):
+    """A coin is shown at time 0 only, and must be named at the end. One who forgets it earns −1."""
+
+    horizon = 4
+    action_bounds = (-2.0, 2.0)
+    common = mfjax.MarkovNoise([0.5, 0.5, 0, 0], np.eye(4)[[2, 3, 2, 3]])
+
+    def view(self, crowd):
+        return jnp.array([1.0, -1.0, 0.0, 0.0])[self.z][None]
+
+    def reset(self, key, population):
+        return jax.random.normal(key)
+
+    def step(self, key, t, population, state, action, field):
+        return state
+
+    def reward(self, t, population, state, action, field):
+        return -((action - (t == 3) * (1 - 2 * (self.z % 2))) ** 2)
+
+    def observe(self, state):
+        return state[None]
+
+    def summarise(self, states, actions):
+        return actions.mean()
+
+
+class Trail(mfjax.games.GAMES["optimal_execution"]):
+    """Half of what the crowd sells comes back to each trader, which only a planner counts."""
+
+    horizon = 8
+
+    def step(self, key, t, population, state, action, field):
+        return state + self.dt * (action - field.rate / 2) + 0.3 * jax.random.normal(key)

@@ -6,6 +6,7 @@ import jax
 from jax import Array
 
 from mfjax.config import count, real
+from mfjax.parts.actor import Actor
 from mfjax.parts.descent import Descent
 from mfjax.parts.networks import MLP
 from mfjax.parts.proximal import Proximal, Trainee
@@ -38,15 +39,24 @@ class PPO(GradientSolver):
     Both are in units that are measured on the game, and fall over the run."""
 
     def defaults(self) -> dict[str, Any]:
-        shared = {"particles": 128 if self.watches or self.social else 1024}
-        shared["explorers"] = 64 if self.watches else 512
-        if self.game.action_bounds is None:
-            return shared | {"iterations": 400, "learning_rate": 0.01, "exploration": 0.3, "network": MLP()}
-        return shared | {
-            "iterations": 800,
-            "learning_rate": 0.03,
-            "exploration": 0.3,
-            "network": MLP((32, 32)),
+        chosen: dict[str, Any] = {
+            "particles": 128 if self.watches or self.social else 1024,
+            "explorers": 64 if self.watches else 512,
+        }
+        if self.game.action_bounds is not None:
+            return chosen | {
+                "iterations": 800,
+                "learning_rate": 0.02,
+                "exploration": 0.3,
+                "network": MLP((32, 32)),
+            }
+        # Entropy is weighed against the spread of advantages, which the noise in tolls inflates.
+        exploration = 0.1 if self.social else 0.3
+        return chosen | {
+            "iterations": 400,
+            "learning_rate": 0.01,
+            "exploration": exploration,
+            "network": MLP(),
         }
 
     def validate(self) -> None:
@@ -67,6 +77,7 @@ class PPO(GradientSolver):
 
     def update(self, state: GradientState, iteration: Array) -> GradientState:
         key, crowd_key, explore_key = jax.random.split(state.key, 3)
+        assert isinstance(state.policy, Actor)
         scenes = scenes_of(self, state.policy, crowd_key, self.particles)
         trainee, progress = Trainee(state.policy, *state.learner), (iteration - 1) / max(self.iterations, 1)
         actor, *learner = self.proximal.improve(trainee, scenes, explore_key, progress)

@@ -51,8 +51,9 @@ def assess(game: Simulator, policy: Policy, key: Array, iterations: int = 100) -
     def gain(game: Simulator, scene: Scene, key: Array) -> Array:
         memories = actor.memories(scene.sights)
 
-        def response(t: Array, *agent: Any) -> tuple[Any, None]:
-            choice = actor.choose(game, at(memories, t), t, *agent, prior(game, scene, t, *agent))
+        def response(t: Array, population: Array, state: Any) -> tuple[Any, None]:
+            usual = prior(game, scene, t, population, state)
+            choice = actor.choose(game, at(memories, t), t, population, state, usual)
             return (jnp.exp(choice) if game.action_bounds is None else surely(choice)), None
 
         # One key for both cancels most of the noise.
@@ -85,7 +86,7 @@ def _trained(game: Simulator, scenes: Scene, prior: Prior, key: Array, iteration
     watcher = None if game.common is None else Watcher(remembers=False, knows_time=True, width=16)
     first = at(scenes, 0)
     actor = new_actor(first.of(game), MLP((32,)), watcher, units, at(first.sights, 0), actor_key)
-    proximal = Proximal(game, Descent(None, 0.03, 2 * iterations, power=2), explorers=16, prior=prior)
+    proximal = Proximal(game, Descent(None, 0.015, 2 * iterations, power=2), explorers=16, prior=prior)
 
     def improve(index: Array, trainee: Trainee) -> Trainee:
         chosen = at(scenes, (index * _AT_ONCE + jnp.arange(_AT_ONCE)) % _SCENES)

@@ -54,11 +54,35 @@ def first_actor(settings: Watching, torso: nn.Module, key: Array) -> tuple[Actor
 def mean_fields(game: Simulator, policy: Policy, key: Array) -> Any:
     """[T + 1, ...]: a simulator's statistics, averaged over many clouds, each with its own path of noise."""
     agents, (noise_key, key) = 8192 if game.common is None else 1024, jax.random.split(key)
-    count = 2 * math.ceil(_CLOUD / 2 / agents / max(game.periods * game.num_populations / 100, 1))
-    paths = None if game.common is None else game.common.paths(noise_key, count, game.periods)
+    count = math.ceil(_CLOUD / agents / max(game.periods * game.num_populations / 100, 1))
+    paths, weights = _weighted_paths(game, noise_key, count)
 
     def fields(drawn: tuple[Any, Array]) -> Any:
         return live(game.along(drawn[0]), policy, drawn[1], agents)[0].fields
 
-    clouds = jax.lax.map(fields, (paths, jax.random.split(key, count)))
-    return jax.tree.map(lambda field: field.mean(0), clouds)
+    def mean(field: Array) -> Array:
+        field = field.astype(float)
+        return field[0] + jnp.tensordot(weights, field - field[0], 1, precision="highest")
+
+    return jax.tree.map(mean, jax.lax.map(fields, (paths, jax.random.split(key, count))))
+
+
+def _weighted_paths(game: Simulator, key: Array, count: int) -> tuple[Any, Array]:
+    """Paths, and weights [count] under which their noise has the same mean as that of many more.
+
+    Paths cost far less than clouds, and what is linear in the noise is then as exact as with all of them.
+    """
+    even = jnp.full(count, 1 / count)
+    if game.common is None:
+        return None, even
+    z = jax.eval_shape(game.common.reset, key)
+    size = sum(leaf.size for leaf in jax.tree.leaves((z, jax.eval_shape(game.common.observe, z))))
+    if size * game.periods > count / 2:
+        return game.common.paths(key, count, game.periods), even
+    paths = game.common.paths(key, 128 * count, game.periods)
+    seen = jax.vmap(jax.vmap(game.common.observe))(paths).reshape(128 * count, -1).astype(float)
+    seen = (seen - seen.mean(0)) / (seen.std(0) + 1e-4 * jnp.abs(seen.mean(0)) + 1e-30)
+    error = seen[:count].mean(0)
+    centred = seen[:count] - error
+    correction = jnp.linalg.solve(centred.T @ centred / count + 1e-3 * jnp.eye(len(error)), error)
+    return at(paths, slice(count)), even * (1 - centred @ correction)

@@ -17,7 +17,7 @@ from mfjax.parts.actor import at, surely
 from mfjax.parts.watcher import Watching
 from mfjax.solvers.gradient.sampled import wandering
 
-_ROUGH = {"floor", "ceil", "round", "sign", "rem", "stop_gradient", "custom_jvp_call", "custom_vjp_call"}
+_ROUGH = {"floor", "ceil", "round", "sign", "rem", "stop_gradient"}
 _TOLERATED = 0.02
 _AGENTS, _POINTS = 128, 65
 
@@ -74,18 +74,18 @@ def _rules(game: Simulator, social: bool) -> tuple[Callable, Any, Any]:
     some = jax.tree.map(lambda x: jnp.broadcast_to(x, (game.num_populations, 2, *jnp.shape(x))), agent)
 
     def rules(agent: Any, crowd: Any) -> dict[str, Any]:
-        field = game.summarise(*(crowd if social else some))
+        (state, action), field = agent, game.summarise(*(crowd if social else some))
         return {
-            "step": game.step(key, zero, zero, *agent, field),
-            "reward": game.reward(zero, zero, *agent, field),
-            "terminal_reward": game.terminal_reward(zero, agent[0], field),
+            "step": game.step(key, zero, zero, state, action, field),
+            "reward": game.reward(zero, zero, state, action, field),
+            "terminal_reward": game.terminal_reward(zero, state, field),
         }
 
     return rules, agent, some
 
 
 def _may_jump(program: Any) -> bool:
-    """Whether what follows from its arguments is rounded, compared or given a made-up derivative."""
+    """Whether what follows from its arguments is rounded, compared or cut off from its derivative."""
 
     def is_rough(equation: Any) -> bool:
         before, after = (
