@@ -1,4 +1,4 @@
-"""`PolicyGradient` and `PPO` against closed forms: `taskset -c 0 python -m bench.continuous`."""
+"""`PolicyGradient` and `PPO` against exact answers: `python -m bench.continuous {closed,listed}`."""
 
 import time
 
@@ -35,7 +35,7 @@ def drawn(name: str, seed: int) -> dict[str, float]:
     }
 
 
-def main(
+def closed(
     games: tuple[str, ...] = ("systemic_risk", "optimal_execution"),
     solvers: tuple[str, ...] = ("PolicyGradient", "PPO"),
     draws: int = 3,
@@ -61,5 +61,22 @@ def main(
                 print("|", " | ".join(map(str, row)), "|", flush=True)
 
 
+def listed() -> None:
+    """`PPO` on listed games, against exact scores."""
+    key = jax.random.key(0)
+    curve = mfjax.train(mfjax.PPO(mfjax.make("four_rooms")), key).metrics["exploitability"]
+    print(f"four_rooms: exploitability {curve[-1] / curve[0]:.1%} of the uniform policy's", flush=True)
+    for horizon in (10, 50):
+        game = mfjax.make("sis", horizon=horizon)
+        runs = (
+            mfjax.solve(game),
+            *(mfjax.train(x, key) for x in (mfjax.PPO(game, social=True), mfjax.SocialOptimum(game))),
+        )
+        welfares = ", ".join(f"{mfjax.welfare(game, run.policy):.3f}" for run in runs)
+        print(
+            f"sis, horizon {horizon}: welfare of the equilibrium, PPO and the optimum: {welfares}", flush=True
+        )
+
+
 if __name__ == "__main__":
-    tyro.cli(main)
+    tyro.extras.subcommand_cli_from_dict({"closed": closed, "listed": listed})

@@ -9,8 +9,10 @@ import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from mfjax.parts.actor import Actor
+from mfjax.models import Simulator
+from mfjax.parts.actor import Actor, Sight, at
 from mfjax.parts.q_learning import Optimizer
+from mfjax.parts.scenes import over_steps
 
 
 class Descent(NamedTuple):
@@ -58,6 +60,28 @@ class Descent(NamedTuple):
         if affine:
             updates = updates | {"level": updates["level"] - jnp.sum(means * updates["slope"], 1)}
         return optax.apply_updates(params, updates), state
+
+
+def summed_loss(game: Simulator, sights: Sight | None, steps: Any, loss: Callable) -> Callable:
+    """For `Descent.step`: the sum of `loss(actor, memory, t, population, step)` in scenes with `sights`.
+
+    `steps` [M, times, P, N, ...] has the field `states`.
+    """
+
+    def in_scene(actor: Actor, sights: Sight | None, steps: Any) -> tuple[Array, Array]:
+        memories = actor.memories(sights)
+
+        def of_step(t: Array, population: Array, step: Any) -> tuple[Array, Array]:
+            regressors = actor.inputs(game, at(memories, t), population, step.states)[1]
+            return loss(actor, at(memories, t), t, population, step), regressors
+
+        return over_steps(of_step, steps)
+
+    def total(actor: Actor) -> tuple[Array, Array]:
+        losses, regressors = jax.vmap(in_scene, (None, 0, 0))(actor, sights, steps)
+        return losses.sum(), regressors.mean((0, 3))
+
+    return total
 
 
 def _direction(gradient: Any) -> Any:

@@ -1,6 +1,7 @@
 """Proximal policy optimisation of agents in frozen scenes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mfjax.meanfield.sampling import Agents, appended, over_crowd
+from mfjax.meanfield.sampling import Agents, appended
 from mfjax.models import Game, Simulator
 from mfjax.numerics import sum_backwards
 from mfjax.parts.actor import Actor, Sight, at, surely
-from mfjax.parts.descent import Descent
-from mfjax.parts.scenes import Scene, over_scenes
+from mfjax.parts.descent import Descent, summed_loss
+from mfjax.parts.scenes import Scene, over_scenes, over_steps
 from mfjax.parts.tolls import moves_read_crowd, social_rewards
 from mfjax.parts.units import Prior
 
@@ -144,7 +145,7 @@ class Proximal(NamedTuple):
             states, rewards = appended((walked.states, walked.rewards), tuple(ending))
             if self.social:
                 rewards = social_rewards(game, scene, states, actions, rewards, value, toll_key)
-            values = _over_steps(value, states)
+            values = over_steps(value, states)
             return states, priors, choices, draws, rewards, values
 
         noises = None
@@ -180,10 +181,8 @@ class Proximal(NamedTuple):
         def surrogate(actor: Actor, memory: Any, t: Array, population: Array, step: Batch) -> Array:
             choice = actor.choose(game, memory, t, population, step.states, step.priors)
             if actor.units.action is None:
-                log_ratio, bonus = (
-                    choice[step.draws] - step.choices,
-                    -heat * jnp.sum(jnp.exp(choice) * choice),
-                )
+                log_ratio = choice[step.draws] - step.choices
+                bonus = -heat * jnp.sum(jnp.exp(choice) * choice)
             else:
                 moved = (choice - step.choices) / (heat * actor.units.action.unit[population])
                 log_ratio, bonus = jnp.sum(moved * (step.draws - moved / 2)), 0 * heat
@@ -195,23 +194,8 @@ class Proximal(NamedTuple):
         def error(network: Actor, memory: Any, t: Array, population: Array, step: Batch) -> Array:
             return (network.outputs(game, memory, t, population, step.states)[0] - step.targets) ** 2
 
-        def total(loss: Any) -> Any:
-            def in_scene(network: Actor, sights: Sight | None, batch: Batch) -> tuple[Array, Array]:
-                memories = network.memories(sights)
-
-                def of_step(t: Array, population: Array, step: Batch) -> tuple[Array, Array]:
-                    regressors = network.inputs(game, at(memories, t), population, step.states)[1]
-                    return loss(network, at(memories, t), t, population, step), regressors
-
-                flat = jax.tree.map(lambda x: x.reshape(*x.shape[:2], -1, *x.shape[4:]), batch)
-                return _over_steps(of_step, flat)
-
-            def of(network: Actor) -> tuple[Array, Array]:
-                losses, regressors = jax.vmap(in_scene, (None, 0, 0))(network, sights, batch)
-                return losses.sum(), regressors.mean((0, 3))
-
-            return of
-
+        steps = jax.tree.map(lambda x: x.reshape(*x.shape[:3], -1, *x.shape[5:]), batch)
+        total = partial(summed_loss, game, sights, steps)
         actor, opt_state = self.descent.step(total(surrogate), trainee.actor, trainee.opt_state)
         if critic is not None:
             network, state = self.critic_descent.step(total(error), critic.network, critic.opt_state)
@@ -219,16 +203,10 @@ class Proximal(NamedTuple):
         return Trainee(actor, opt_state, critic)
 
 
-def _over_steps(function: Any, steps: Any) -> Any:
-    """`function(t, population, step)` for each of `steps` [T + 1, P, N, ...], a time at a time."""
-    times = jnp.arange(len(jax.tree.leaves(steps)[0]))
-    return jax.lax.map(lambda now: over_crowd(lambda *step: function(now[0], *step), now[1]), (times, steps))
-
-
 def _looked_up(game: Game, value: Callable) -> Callable:
     """`value(t, population, state)`, worked out once for each."""
     everywhere = jnp.tile(jnp.arange(game.num_states), (game.periods + 1, game.num_populations, 1))
-    table = _over_steps(value, everywhere)
+    table = over_steps(value, everywhere)
     return lambda *situation: table[situation]
 
 

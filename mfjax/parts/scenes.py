@@ -10,7 +10,7 @@ from jax import Array
 from mfjax.meanfield import rules
 from mfjax.meanfield.paths import course
 from mfjax.meanfield.policies import Policy
-from mfjax.meanfield.sampling import Agents, appended, follow, returns
+from mfjax.meanfield.sampling import Agents, appended, follow, over_crowd, returns
 from mfjax.models import Game, Simulator
 from mfjax.models.simulator import Circumstances
 from mfjax.parts.actor import Sight, look
@@ -54,6 +54,12 @@ def scene_of(game: Simulator, policy: Policy, key: Array, agents: int, fully: bo
         times = jnp.arange(game.periods + 1)
         sights = jax.vmap(lambda t, crowd: look(game.before(t), crowd, fully))(times, crowds)
     return Scene(game.circumstances, fields, sights, memories, states, actions, values)
+
+
+def over_steps(function: Callable, steps: Any) -> Any:
+    """`function(t, population, step)` for each of `steps` [times, P, N, ...], a time at a time."""
+    times = jnp.arange(len(jax.tree.leaves(steps)[0]))
+    return jax.lax.map(lambda now: over_crowd(lambda *step: function(now[0], *step), now[1]), (times, steps))
 
 
 def over_scenes(function: Callable, game: Simulator, scenes: Scene, key: Array, *more: Any) -> Any:

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from mfjax.meanfield.policies import Policy
-from mfjax.meanfield.sampling import Agents, returns
+from mfjax.meanfield.sampling import Agents, bounded_draw, returns
 from mfjax.models import Game, Simulator
 from mfjax.numerics import normalise
-from mfjax.parts.actor import Ruler, Sight, Units, surely
+from mfjax.parts.actor import Ruler, Sight, Units, at, surely
 from mfjax.parts.scenes import Scene, over_scenes
 
 type Prior = Callable[[Simulator, Scene, Array, Array, Any], Array]
@@ -35,6 +35,20 @@ class Wanderer(Policy):
 
         assert self.action is not None
         return distrax.Normal(self.action.centre[population], self.action.unit[population])
+
+
+def prior_of(policy: Policy) -> Prior:
+    """Its mean action or its logits, in scenes whose crowd follows it."""
+
+    def prior(game: Simulator, scene: Scene, t: Array, population: Array, state: Any) -> Array:
+        answer = policy.respond(game.before(t), at(scene.memories, t), t, population, state)
+        if game.action_bounds is None:
+            return jnp.log(answer + 0.02 / len(answer))  # So that it can try any action.
+        keys = jax.random.split(jax.random.key(0), 16)  # Not every distribution knows its mean.
+        draws = jax.vmap(lambda key: bounded_draw(game, answer, key))(keys)
+        return draws[0] + (draws - draws[0]).mean(0)
+
+    return prior
 
 
 def idle_action(game: Simulator) -> Array:

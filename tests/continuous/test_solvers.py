@@ -1,5 +1,7 @@
 """`PolicyGradient` on simulators, and `PPO`."""
 
+import pickle
+
 import distrax
 import jax
 import jax.numpy as jnp
@@ -11,7 +13,7 @@ from mfjax.compiling import TunedJit
 from mfjax.solvers.gradient.sampled import mean_fields
 from tests.continuous import closed_forms
 from tests.continuous.models import Climb, Desks, Glimpse, Prize, Trail, on_a_grid
-from tests.helpers import KEY, monotone_game
+from tests.helpers import KEY, monotone_game, random_policy
 from tests.noise.generated import generate
 
 slow = pytest.mark.slow
@@ -129,6 +131,22 @@ def test_ppo_counts_what_an_agent_does_to_the_moves_of_others():
 def test_ppo_solves_a_listed_game(game):
     curve = mfjax.train(mfjax.PPO(game), KEY).metrics["exploitability"]
     assert curve[-1] < 0.03 * curve[0]
+
+
+@slow
+def test_a_run_starts_from_an_imitation_or_from_its_own_policy(quick_compilation):
+    class Selling(mfjax.Policy):
+        def distribution(self, game, t, population, state):
+            return distrax.Deterministic(-state / 2)
+
+    game = mfjax.make("optimal_execution", horizon=4)
+    policy = trained(mfjax.PolicyGradient(game, iterations=0, initial_policy=Selling()))
+    assert policy.distribution(game, 2, 0, jnp.array(9.0)).mean() == pytest.approx(-4.5, rel=0.02)
+    again = trained(mfjax.PPO(game, iterations=0, initial_policy=pickle.loads(pickle.dumps(policy))))
+    jax.tree.map(np.testing.assert_array_equal, again, policy)
+    table = random_policy(game := monotone_game())
+    imitation = trained(mfjax.PPO(game, iterations=0, initial_policy=table))
+    np.testing.assert_allclose(*(mfjax.exploitability(game, x) for x in (imitation, table)), rtol=0.05)
 
 
 @slow

@@ -24,7 +24,7 @@ def _descent(solver: GradientSolver) -> Descent:
 def init(solver: GradientSolver, key: Array) -> GradientState:
     require_derivative(solver.game, solver.social)
     key, actor_key = jax.random.split(key)
-    actor, _ = first_actor(solver, solver.network, actor_key)
+    actor, _ = first_actor(solver, solver.network, solver.initial_policy, actor_key)
     return GradientState(key, actor, _descent(solver).first_state(actor))
 
 

@@ -72,7 +72,8 @@ class PPO(GradientSolver):
 
     def init(self, key: Array) -> GradientState:
         key, actor_key, critic_key = jax.random.split(key, 3)
-        actor, *learner = self.proximal.start(*first_actor(self, self.network, actor_key), critic_key)
+        first, scenes = first_actor(self, self.network, self.initial_policy, actor_key)
+        actor, *learner = self.proximal.start(first, scenes, critic_key)
         return GradientState(key, actor, tuple(learner))
 
     def update(self, state: GradientState, iteration: Array) -> GradientState:

@@ -9,14 +9,14 @@ from jax import Array
 
 from mfjax.meanfield.bounds import Estimate
 from mfjax.meanfield.policies import Policy, Recalled
-from mfjax.meanfield.sampling import Agents, bounded_draw, follow, returns
+from mfjax.meanfield.sampling import Agents, follow, returns
 from mfjax.models import Simulator
 from mfjax.parts.actor import Actor, at, new_actor, surely
 from mfjax.parts.descent import Descent
 from mfjax.parts.networks import MLP
 from mfjax.parts.proximal import Proximal, Trainee
 from mfjax.parts.scenes import Scene, over_scenes, scene_of
-from mfjax.parts.units import Prior, units_of, useful_shifts
+from mfjax.parts.units import Prior, prior_of, units_of, useful_shifts
 from mfjax.parts.watcher import Watcher
 
 _SCENES, _AT_ONCE, _CROWD = 64, 8, 512
@@ -45,7 +45,7 @@ def assess(game: Simulator, policy: Policy, key: Array, iterations: int = 100) -
 
     paths = None if game.common is None else jax.vmap(draw_path)(jax.random.split(noise_key, 2 * _SCENES))
     scenes = jax.lax.map(history, (paths, jax.random.split(crowd_key, 2 * _SCENES)))
-    prior = _prior(policy)
+    prior = prior_of(policy)
     actor = _trained(game, at(scenes, slice(_SCENES)), prior, train_key, iterations)
 
     def gain(game: Simulator, scene: Scene, key: Array) -> Array:
@@ -63,18 +63,6 @@ def assess(game: Simulator, policy: Policy, key: Array, iterations: int = 100) -
 
     gains = over_scenes(gain, game, at(scenes, slice(_SCENES, None)), score_key)
     return Estimate.of(gains), game.weigh(scenes.values.mean(0)).sum()
-
-
-def _prior(policy: Policy) -> Prior:
-    def prior(game: Simulator, scene: Scene, t: Array, population: Array, state: Any) -> Array:
-        answer = policy.respond(game.before(t), at(scene.memories, t), t, population, state)
-        if game.action_bounds is None:
-            return jnp.log(answer + 0.02 / len(answer))  # So that it can try any action.
-        keys = jax.random.split(jax.random.key(0), 16)  # Not every distribution knows its mean.
-        draws = jax.vmap(lambda key: bounded_draw(game, answer, key))(keys)
-        return draws[0] + (draws - draws[0]).mean(0)
-
-    return prior
 
 
 def _trained(game: Simulator, scenes: Scene, prior: Prior, key: Array, iterations: int) -> Actor:

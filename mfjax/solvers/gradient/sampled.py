@@ -8,14 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.meanfield.policies import Policy
-from mfjax.meanfield.sampling import live
+from mfjax.meanfield.policies import Policy, as_policy
+from mfjax.meanfield.sampling import Agents, Episodes, follow, live
 from mfjax.models import Simulator
 from mfjax.parts.actor import Actor, Ruler, at, new_actor
-from mfjax.parts.scenes import Scene, scene_of
-from mfjax.parts.units import Wanderer, idle_action, units_of, useful_shifts
+from mfjax.parts.descent import Descent, summed_loss
+from mfjax.parts.scenes import Scene, over_scenes, scene_of
+from mfjax.parts.units import Wanderer, idle_action, prior_of, units_of, useful_shifts
 from mfjax.parts.watcher import Watching
 
+_LESSONS = 300
 _CLOUD = 2**20
 """The agents behind a result's flow, whose variance is then right to about 0.14%."""
 
@@ -42,13 +44,46 @@ def wandering(settings: Watching, key: Array) -> tuple[Ruler | None, Scene]:
     return at(jax.lax.scan(measure, Ruler(everyone, 0 * everyone), length=2)[1], 1)
 
 
-def first_actor(settings: Watching, torso: nn.Module, key: Array) -> tuple[Actor, Scene]:
-    """In units that suit the game, and the scenes [M, ...] in which they were measured."""
-    game, (wander_key, key) = settings.game, jax.random.split(key)
+def first_actor(settings: Watching, torso: nn.Module, given: Any, key: Array) -> tuple[Actor, Scene]:
+    """In units that suit the game, and the scenes [M, ...] in which they were measured.
+
+    It is the policy `given`, if that is such an actor, and imitates any other.
+    """
+    game, (wander_key, actor_key, key) = settings.game, jax.random.split(key, 3)
     action, scenes = wandering(settings, wander_key)
     units = units_of(game, action, scenes.states, scenes.sights)
     first, watcher = at(scenes, 0), settings.watcher if settings.watches else None
-    return new_actor(first.of(game), torso, watcher, units, at(first.sights, 0), key), scenes
+    actor = new_actor(first.of(game), torso, watcher, units, at(first.sights, 0), actor_key)
+    if given is None:
+        return actor, scenes
+    forms = [(jax.tree.structure(x), list(map(jnp.shape, jax.tree.leaves(x)))) for x in (actor, given)]
+    return given if forms[0] == forms[1] else _imitating(settings, actor, as_policy(game, given), key), scenes
+
+
+def _imitating(settings: Watching, actor: Actor, policy: Policy, key: Array) -> Actor:
+    """`actor`, fitted to `policy` where the agents who follow that go."""
+    game, prior, descent = settings.game, prior_of(policy), Descent(None, 0.02, _LESSONS, power=1)
+
+    def shown(game: Simulator, scene: Scene, key: Array) -> Episodes:
+        def behaviour(t: Array, population: Array, state: Any) -> tuple[Any, Array]:
+            answer, _ = follow(game, policy)(t, population, state, at(scene.memories, t))
+            return answer, prior(game, scene, t, population, state)
+
+        return Agents(game, 256 // settings.num_paths + 1, scene.fields).walk(behaviour, key)[0]
+
+    def loss(actor: Actor, memory: Any, t: Array, population: Array, step: Episodes) -> Array:
+        choice = actor.choose(game, memory, t, population, step.states)
+        if actor.units.action is None:
+            return -jnp.sum(jnp.exp(step.notes) * choice, where=jnp.asarray(game.legal(step.states)) != 0)
+        return jnp.sum(((choice - step.notes) / actor.units.action.unit[population]) ** 2)
+
+    def lesson(pupil: tuple[Actor, Any], key: Array) -> tuple[tuple[Actor, Any], None]:
+        crowd_key, key = jax.random.split(key)
+        scenes = scenes_of(settings, policy, crowd_key, 128)
+        steps = over_scenes(shown, game, scenes, key)._replace(fields=None)
+        return descent.step(summed_loss(game, scenes.sights, steps, loss), *pupil), None
+
+    return jax.lax.scan(lesson, (actor, descent.first_state(actor)), jax.random.split(key, _LESSONS))[0][0]
 
 
 def mean_fields(game: Simulator, policy: Policy, key: Array) -> Any:
