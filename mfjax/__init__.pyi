@@ -6,6 +6,7 @@ from . import plots as plots
 from . import runs as runs
 from .analysis.estimate import approximate_exploitability as approximate_exploitability
 from .analysis.implicit import logit_equilibrium as logit_equilibrium
+from .analysis.search import search as search
 from .analysis.solve import solve as solve
 from .analysis.transition import transition as transition
 from .analysis.welfare import price_of_anarchy as price_of_anarchy
@@ -17,6 +18,8 @@ from .control import MinEntropy as MinEntropy
 from .control import MinShare as MinShare
 from .games.maze import generate_maze as generate_maze
 from .live.learner import SafeLearner as SafeLearner
+from .meanfield.acting import act as act
+from .meanfield.acting import export as export
 from .meanfield.check import check as check
 from .meanfield.measures import exploitability as exploitability
 from .meanfield.measures import flow as flow
@@ -27,6 +30,10 @@ from .meanfield.policies import CrowdPolicy as CrowdPolicy
 from .meanfield.policies import Policy as Policy
 from .meanfield.policies import uniform_policy as uniform_policy
 from .meanfield.tables import tabulate as tabulate
+from .meanfield.values import best_response as best_response
+from .meanfield.values import q_values as q_values
+from .meanfield.values import regret as regret
+from .meanfield.values import state_values as state_values
 from .models import CommonNoise as CommonNoise
 from .models import Game as Game
 from .models import MarkovNoise as MarkovNoise
@@ -38,6 +45,7 @@ from .models.tabular import tabular_game as tabular_game
 from .operators.products import lottery as lottery
 from .runs import Runs as Runs
 from .runs import load as load
+from .runs import save as save
 from .runs import sweep as sweep
 from .runs.train import train as train
 from .solvers.base import Result as Result

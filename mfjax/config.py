@@ -10,6 +10,7 @@ import dataclasses
 import inspect
 import math
 import numbers
+import reprlib
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import MISSING
 from functools import partial
@@ -170,6 +171,24 @@ def is_static(field: dataclasses.Field) -> bool:
     return field.metadata.get("kind") == "static"
 
 
+def summary(value: Any) -> str:
+    """A few words for any value, such as "float32[3, 4]" for an array."""
+    if isinstance(value, Config):
+        return repr(value)
+    if getattr(value, "shape", ()):
+        return f"{value.dtype}{list(value.shape)}"
+    named = inspect.unwrap(getattr(value, "func", value))
+    if callable(named) or dataclasses.is_dataclass(value):
+        return getattr(named, "__name__", type(named).__name__)
+    return reprlib.repr(value)
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    if value is default or is_traced(value) or default is MISSING:
+        return value is default
+    return np.array_equal(value, default) if isinstance(value, np.ndarray) else (value == default) is True
+
+
 def _restate_fields(cls: type) -> None:
     """`horizon = 3` in a subclass's body gives the inherited field a new default, and keeps its checks."""
     annotations = dict(inspect.get_annotations(cls))
@@ -196,7 +215,7 @@ def _restate_fields(cls: type) -> None:
 @dataclass_transform(
     frozen_default=True, field_specifiers=(real, array, count, choice, flag, pairs, sizes, rule, static)
 )
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Config:
     """Declare fields with `real`, `array`, `count`, `choice`, `static` and the like; a bare one is a subtree.
 
@@ -210,7 +229,7 @@ class Config:
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         _restate_fields(cls)
-        fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False)(cls))
+        fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))
         statics = [field.name for field in fields if is_static(field)] + ["_members", "_code", "_completed"]
         children = [field.name for field in fields if not is_static(field)] + list(cls._carried)
 
@@ -256,6 +275,16 @@ class Config:
         completions = self.completions()
         vars(self).update(completions, _completed=tuple(x for x in completions if getattr(self, x) is None))
         self.validate()
+
+    def __repr__(self) -> str:
+        """The fields that are not at their defaults."""
+        held = {f.name: (getattr(self, f.name), f.default) for f in dataclasses.fields(self) if f.repr}
+        shown = (
+            f"{name}={summary(value)}"
+            for name, (value, default) in held.items()
+            if name not in vars(self).get("_completed", ()) and not _is_default(value, default)
+        )
+        return f"{type(self).__name__}({', '.join(shown)})"
 
     @property
     def is_built_in(self) -> bool:

@@ -13,6 +13,7 @@ from mfjax.meanfield.check import check
 from mfjax.meanfield.measures import in_float64, works_in_float64
 from mfjax.meanfield.policies import uniform_policy
 from mfjax.models import Game
+from mfjax.runs.monitor import clock
 from mfjax.runs.train import train
 from mfjax.solvers.base import Result, Solver
 from mfjax.solvers.exact import ExploitabilityDescent, Extragradient, InteriorPoint, LogitPath, MarketClearing
@@ -23,15 +24,18 @@ from mfjax.solvers.exact.search import GoalSeeker
 type Stages = list[GoalSeeker]
 
 
-def solve(game: Game, *, tolerance: float | None = None, iterations: int = 3000) -> Result:
+def solve(
+    game: Game, *, tolerance: float | None = None, iterations: int = 3000, initial_policy: Any = None
+) -> Result:
     """Check the game and return the best policy found. `Result.converged` says whether it is good enough.
 
     `Extragradient` runs first. If that does not converge, `ExploitabilityDescent` goes on from its best
     policy. In a stationary game, `MarketClearing`, `InteriorPoint` and `LogitPath` come first where they
     apply. Each has `iterations` at most, and `tolerance` is a share of the uniform policy's exploitability.
     Except under `jit` or `vmap`, the answer is scored in float64, and sought in it if float32 is too coarse.
+    The search starts from `initial_policy`, a table or any policy, or else from the uniform one.
     """
-    config = Extragradient(game, iterations, tolerance=tolerance)
+    config = Extragradient(game, iterations, tolerance=tolerance, initial_policy=initial_policy)
     if not is_traced(config):
         check(game)
     stages = _stages(config)
@@ -62,7 +66,8 @@ def _stages(config: Extragradient) -> Stages:
                 stages[:0] = [limited(InteriorPoint, in_passing=1.0)]
         if is_traced(one_number := reads_one_number(game)) or one_number:
             stages[:0] = [limited(MarketClearing)]
-    return [*stages, ExploitabilityDescent(game, config.iterations, tolerance=config.tolerance)]
+    stages.append(ExploitabilityDescent(game, config.iterations, tolerance=config.tolerance))
+    return [stage.replace(initial_policy=config.initial_policy) for stage in stages]
 
 
 def _search(stages: Stages) -> Result:
@@ -71,9 +76,17 @@ def _search(stages: Stages) -> Result:
     for solver in stages:
         if result is not None:
             solver = solver.replace(initial_policy=result.policy)
-        elif isinstance(solver, InteriorPoint):  # So that both of its stages are one program.
+        elif isinstance(solver, InteriorPoint) and solver.initial_policy is None:
+            # So that both of its stages are one program.
             solver = solver.replace(initial_policy=uniform_policy(solver.game))
-        more = _run(solver)
+        known = result is not None and not is_traced(result)
+        best = (
+            f", from an exploitability of {result.metrics['exploitability'][-1]:.2g}"
+            if result and known
+            else ""
+        )
+        with clock(f"solve: {type(solver).__name__}{best}", wanted=not is_traced(solver)):
+            more = _run(solver)
         later, done = more.metrics | {"iteration": more.metrics["iteration"] + done}, done + solver.iterations
         append = jnp.append if is_traced(more) else np.append
         rows = later if result is None else {x: append(result.metrics[x], later[x][1:]) for x in later}

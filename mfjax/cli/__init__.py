@@ -20,7 +20,15 @@ class Train:
     solver: Positional[Annotated[str, arg(metavar="SOLVER")]]
     """One of those in `mfjax list`."""
     game: Positional[Annotated[str, arg(metavar="GAME")]]
-    """One of those in `mfjax list`."""
+    """One of those in `mfjax list`, or your own as FILE.py:Name or MODULE:Name."""
+
+
+@dataclasses.dataclass
+class Solve:
+    """Find an equilibrium, with nothing to tune. `mfjax solve GAME --help` lists the flags."""
+
+    game: Positional[Annotated[str, arg(metavar="GAME")]]
+    """One of those in `mfjax list`, or your own as FILE.py:Name or MODULE:Name."""
 
 
 @dataclasses.dataclass
@@ -38,10 +46,12 @@ class List:
 
 @dataclasses.dataclass
 class Plot:
-    """Write pictures of a run directory into it."""
+    """Write pictures of a run directory into it, or compare the learning curves of several."""
 
-    directory: Positional[Annotated[Path, arg(metavar="DIRECTORY")]]
+    directories: Positional[Annotated[list[Path], arg(metavar="DIRECTORY [DIRECTORY ...]")]]
     """What `--out` named."""
+    out: Annotated[Path, arg(metavar="FILE")] = Path("comparison.png")
+    """Where the comparison of several goes."""
     setting: int | None = None
     """The setting whose population is shown, counted from 0. By default the best."""
     seed: int | None = None
@@ -51,6 +61,7 @@ class Plot:
 Command: Any = (
     Annotated[Train, subcommand("train")]
     | Annotated[Sweep, subcommand("sweep")]
+    | Annotated[Solve, subcommand("solve")]
     | Annotated[List, subcommand("list")]
     | Annotated[Plot, subcommand("plot")]
 )
@@ -84,22 +95,37 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def _run(arguments: list[str]) -> None:
     # The flags of `train` and `sweep` depend on the two names before them, so they are parsed later.
-    head = 3 if arguments[0] in ("train", "sweep") else len(arguments)
+    head = {"train": 3, "sweep": 3, "solve": 2}.get(arguments[0], len(arguments))
     early_flag = any(word.startswith("--") and word != "--help" for word in arguments[1:head])
     if early_flag and head < len(arguments):
-        raise ValueError(f"the names come before any flag: mfjax {arguments[0]} SOLVER GAME [FLAGS]")
+        names = "SOLVER GAME" if head == 3 else "GAME"
+        raise ValueError(f"the names come before any flag: mfjax {arguments[0]} {names} [FLAGS]")
     command = parse(Command, arguments[:head], "mfjax", "Mean-field games and safe mean-field control.")
     if isinstance(command, Train):
         from mfjax.cli.training import train
 
         train(command.solver, command.game, arguments[head:], several=isinstance(command, Sweep))
+    elif isinstance(command, Solve):
+        from mfjax.cli.solving import solve
+
+        solve(command.game, arguments[head:])
     elif isinstance(command, List):
         from mfjax.cli.listing import listing
 
         print(listing(command.name))
     else:
-        from mfjax.plots import save_all
-        from mfjax.runs import load
+        _plot(command)
 
-        paths = save_all(load(command.directory), command.directory, command.setting, command.seed)
-        print(*paths, sep="\n")
+
+def _plot(command: Plot) -> None:
+    from mfjax.plots import learning_curves, save_all
+    from mfjax.runs import load
+
+    if len(command.directories) == 1:
+        (directory,) = command.directories
+        print(*save_all(load(directory), directory, command.setting, command.seed), sep="\n")
+    else:
+        learning_curves({str(directory): load(directory) for directory in command.directories}).savefig(
+            command.out
+        )
+        print(command.out)

@@ -6,6 +6,7 @@ from typing import Any
 import docstring_parser
 
 from mfjax.runs.description import field_names
+from mfjax.snapshot import is_users
 
 
 def parameters(cls: type) -> list[dataclasses.Field]:
@@ -18,7 +19,8 @@ def explanations(cls: type) -> dict[str, str]:
     return {
         entry.arg_name: " ".join(entry.description.split())
         for ancestor in reversed(cls.__mro__)
-        if ancestor.__module__.startswith("mfjax.")
+        if dataclasses.is_dataclass(ancestor)
+        and (ancestor.__module__.startswith("mfjax.") or is_users(ancestor))
         for entry in docstring_parser.parse_from_object(ancestor).params
         if entry.description
     }

@@ -44,6 +44,11 @@ def flags_of(cls: type, several: bool) -> type:
     return dataclasses.make_dataclass(cls.__name__, flags, namespace={"__doc__": summary, "is_group": True})
 
 
+def group(name: str, flags: type, prefix: str) -> tuple[str, Any, Any]:
+    """The field of a dataclass that holds `flags`, each typed as --prefix.flag."""
+    return name, Annotated[flags, tyro.conf.arg(name=prefix)], dataclasses.field(default_factory=flags)
+
+
 def given(flags: Any, prefix: str = "") -> dict[str, list]:
     """The values of each flag that was given, by its dotted name."""
     found: dict[str, list] = {}

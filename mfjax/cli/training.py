@@ -9,11 +9,12 @@ from typing import Annotated, Any
 
 from tyro.conf import arg
 
-from mfjax.catalog import GAMES, SOLVERS
+from mfjax.catalog import SOLVERS
 from mfjax.cli import report
 from mfjax.cli.control import ConstraintFlags, TripsFlags
 from mfjax.cli.fields import parameters
-from mfjax.cli.flags import flags_of, given
+from mfjax.cli.flags import flags_of, given, group
+from mfjax.cli.games import find_game
 from mfjax.cli.machine import Machine
 from mfjax.cli.parsing import parse
 from mfjax.config import require_known
@@ -38,13 +39,13 @@ class RunFlags:
 def train(solver: str, game: str, arguments: list[str], several: bool) -> None:
     """With `several`, the flags that are given more than one value form a grid."""
     require_known("solver", solver, SOLVERS)
-    require_known("game", game, GAMES)
+    game_class, build = find_game(game)
     prog = f"mfjax {'sweep' if several else 'train'} {solver} {game}"
     flags = parse(
-        _all_flags(SOLVERS[solver], GAMES[game], several), arguments, prog, _summary(SOLVERS[solver])
+        _all_flags(SOLVERS[solver], game_class, several), arguments, prog, _summary(SOLVERS[solver])
     )
     flags.machine.set_up()
-    config, grid = _experiment(SOLVERS[solver], GAMES[game], flags)
+    config, grid = _experiment(SOLVERS[solver], build, flags)
     if grid and not several:
         raise ValueError("several values of a flag need `mfjax sweep` in place of `mfjax train`")
     out = flags.out
@@ -69,9 +70,6 @@ def _summary(solver: type) -> str:
 
 
 def _all_flags(solver: type, game: type, several: bool) -> type:
-    def group(name: str, flags: type, prefix: str) -> tuple[str, Any, Any]:
-        return name, Annotated[flags, arg(name=prefix)], dataclasses.field(default_factory=flags)
-
     groups = [group("solver", flags_of(solver, several), ""), group("game", flags_of(game, several), "game")]
     if hasattr(solver, "published"):
         about = arg(help="Start from the paper's algorithm and settings, in place of our defaults.")
@@ -83,14 +81,14 @@ def _all_flags(solver: type, game: type, several: bool) -> type:
     return dataclasses.make_dataclass("Flags", [*groups, group("machine", Machine, "")], bases=(RunFlags,))
 
 
-def _experiment(solver: Any, game_class: Any, flags: Any) -> tuple[Solver, dict[str, list]]:
+def _experiment(solver: Any, build: Any, flags: Any) -> tuple[Solver, dict[str, list]]:
     """The config with each flag's first value, and the grid."""
     own, of_game = given(flags.solver), given(flags.game)
     if hasattr(flags, "trips") and (trips := flags.trips.read()):
         of_game["demand"] = [trips]
         if is_leader():
             print(report.trips(trips), flush=True)
-    game = game_class(**{name: values[0] for name, values in of_game.items()})
+    game = build(**{name: values[0] for name, values in of_game.items()})
     grid = own | {f"game.{name}": values for name, values in of_game.items()}
     if hasattr(flags, "constraint"):
         constraint, levels = flags.constraint.build(game)

@@ -20,6 +20,8 @@ class SIR(Game):
     they describe the young, adults and the old, in no real country and for no real disease.
     """
 
+    state_names, action_names = ("susceptible", "infected", "recovered"), ("go out", "keep a distance")
+
     horizon: int = count(default=60)
     masses: Array = array(default=(0.25, 0.55, 0.2))
     """[P]: the size of each group."""

@@ -30,6 +30,7 @@ class SIS(Game):
     """The cost of a step spent at a distance."""
 
     num_states = num_actions = 2
+    state_names, action_names = ("susceptible", "infected"), ("go out", "keep a distance")
 
     def initial_distribution(self) -> Array:
         return jnp.array([[1 - self.initial_infected, self.initial_infected]])

@@ -37,6 +37,7 @@ def check(game: Environment) -> None:
         game.require_memory()
     game.require_scalars()
     game.require_sound()
+    game.scene()  # It checks the names.
     masses = np.asarray(game.masses)
     valid = masses.shape == (game.num_populations,) and masses.min() >= 0 and 0 < masses.sum() < np.inf
     game.require(

@@ -24,8 +24,14 @@ _SITUATIONS_AT_ONCE = 2**14
 """On an accelerator. Each holds a network's activations, in each of perhaps a thousand runs."""
 
 
-class Policy(struct.PyTreeNode):
+class Policy(struct.PyTreeNode, repr=False):
     """A policy that is computed rather than stored. A subclass gives the method that suits its actions."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(repr=False, **options)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({sum(np.size(leaf) for leaf in jax.tree.leaves(self)):,} numbers)"
 
     def probabilities(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
         """[A]: π_t(· | state), where actions are listed."""

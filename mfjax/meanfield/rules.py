@@ -25,8 +25,7 @@ def mean_field(mu: Array, policy: Array) -> MeanField:
 @traced_once
 def start(game: Game) -> Array:
     """[P, S]: μ_0. NaN if that is no distribution, or if some state has no legal action."""
-    masses, shape = game.first_law(), (game.num_populations, game.num_states)
-    game.require(masses.shape == shape, f"initial_distribution must give shape {shape}, got {masses.shape}")
+    masses = game.first_law()
     return distribution_or_nan(jnp.where(total(game.legal_table().astype(float), 0) > 0, masses, jnp.nan), -1)
 
 

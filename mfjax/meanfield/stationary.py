@@ -125,6 +125,16 @@ def _response_derivative(primals: tuple, tangents: tuple) -> tuple[Array, Array]
 
 def q_values(game: Game, mu: Array, policy: Array, value_of: Callable[[Array], Array]) -> Array:
     """Q = r + γ P value_of(Q), less a constant for each state, in the crowd `mu` that follows `policy`."""
+    problem = Frozen.at(game, mean_field(mu, policy))
+    return _values(problem, value_of).q(problem)
+
+
+def policy_values(problem: Frozen, policy: Array) -> Values:
+    return _values(problem, lambda q: total(policy * q, -2))
+
+
+def _values(problem: Frozen, value_of: Callable[[Array], Array]) -> Values:
+    game = problem.game
 
     def rule(problem: Frozen, values: Values) -> tuple[Array, Array]:
         # A forbidden action stays as bad as it is, but does not swamp the values of all that lead to it.
@@ -133,8 +143,7 @@ def q_values(game: Game, mu: Array, policy: Array, value_of: Callable[[Array], A
         value, slope = jax.vjp(value_of, stored(jnp.where(q < best - INFINITE_LOSS, best, q)))
         return value, slope(jnp.ones_like(value))[0]
 
-    problem = Frozen.at(game, mean_field(mu, policy))
-    return _fixed_point(problem, rule, Frozen.chain, Values.zero(game)).q(problem)
+    return _fixed_point(problem, rule, Frozen.chain, Values.zero(game))
 
 
 def greedy(problem: Frozen, values: Values) -> tuple[Array, Array]:

@@ -22,7 +22,7 @@ from mfjax.meanfield.policies import (
     to_public,
 )
 from mfjax.meanfield.tree import Tree
-from mfjax.models import Game, Simulator
+from mfjax.models import Game, MarkovNoise, Simulator
 
 
 @saved
@@ -52,19 +52,31 @@ class TreePolicy(CrowdPolicy):
         table, next_z, children = (jax.lax.collapse(jnp.asarray(array), 0, 2) for array in arrays)
         return cls(table, jnp.asarray(roots), next_z, children, jnp.arange(tree.game.periods))
 
-    def first_memory(self, game: Simulator) -> Array:
-        assert isinstance(game, Game)
+    def require_fit(self, game: Any) -> None:
+        game.require(isinstance(game.common, MarkovNoise), "this policy is for a game with a MarkovNoise")
         sizes = (game.periods, game.num_populations, game.num_states, game.num_actions, game.common.size)
         own = (len(self.times), *self.table.shape[1:], len(self.roots))
         game.require(own == sizes, f"T, P, S, A and Z are {sizes}, but the policy's are {own}")
+
+    def first_memory(self, game: Simulator) -> Array:
+        self.require_fit(game)
         return jnp.zeros((), int)
 
     def remember(self, game: Simulator, memory: Array, t: Array, crowd: Any) -> Array:
-        follows = jnp.asarray(self.next_z)[memory] == game.z
-        child = jnp.where(
-            follows.any() & (memory >= 0), jnp.asarray(self.children)[memory, follows.argmax()], -1
-        )
-        return jnp.where(t == 0, jnp.asarray(self.roots)[game.z], child).astype(int)
+        return self._after(memory, t, game.z)
+
+    def _after(self, node: Array, t: Array, z: Array) -> Array:
+        follows = jnp.asarray(self.next_z)[node] == z
+        child = jnp.where(follows.any() & (node >= 0), jnp.asarray(self.children)[node, follows.argmax()], -1)
+        return jnp.where(t == 0, jnp.asarray(self.roots)[z], child).astype(int)
+
+    def rows(self, path: Array) -> Array:
+        """[T, P, S, A]: the tables along `path`."""
+        steps = self.times, path[:-1]
+        nodes = jax.lax.scan(lambda node, now: (self._after(node, *now),) * 2, jnp.zeros((), int), steps)[1]
+        if not is_traced(nodes) and nodes.min() < 0:
+            raise ValueError(f"the noise cannot take the path {path}")
+        return jnp.where(nodes[:, None, None, None] >= 0, jnp.asarray(self.table)[nodes], jnp.nan)
 
     def respond(self, game: Simulator, memory: Array, t: Array, population: Array, state: Any) -> Array:
         return jnp.where(memory >= 0, jnp.asarray(self.table, float)[memory, population, state], jnp.nan)
@@ -81,10 +93,10 @@ def tabulate(game: Game, policy: Policy | ArrayLike, *, common: Any = None) -> A
         return plain_table(game, policy)
     game.require_horizon("A policy that reads the crowd")
     game.require(not is_unknown(game), "with common noise, tabulate needs its path: give common=z_0..z_T")
+    if isinstance(policy, TreePolicy):
+        policy.require_fit(game)
+        return checked_table(game, policy.rows(game.circumstances.path).swapaxes(0, 1), is_computed=True)
     table = _along(game, as_policy(game, policy))
-    if isinstance(policy, TreePolicy) and not is_traced(table):
-        impossible = jnp.isnan(table).any() and not jnp.isnan(policy.table).any()
-        game.require(not impossible, "the noise cannot take the path {}", common)
     return checked_table(game, table, is_computed=True)
 
 

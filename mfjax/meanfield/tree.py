@@ -130,11 +130,15 @@ class Tree(Game):
         """[blocks, B·P]: whether a node is a history of time 0."""
         return np.repeat(self.nodes.is_real & (self.nodes.time == 0)[:, None], self.game.num_populations, 1)
 
+    def mean_by_time(self, table: Array) -> Array:
+        """[blocks, B·P, ...] → [T, P, ...]: the mean over the histories of each time."""
+        chances = jnp.expand_dims(self.chances(), range(2, table.ndim + 1))
+        terms = jnp.where(chances == 0, 0, chances * self.by_node(table))
+        return jax.ops.segment_sum(terms.sum(1), self.nodes.time, self.game.periods)
+
     def mean_flow(self, flow: Array) -> Array:
         """[T + 1, P, S]: the mean over the noise."""
-        laws = jnp.sum(self.chances()[..., None, None] * self.by_node(flow[:-1]), 1)
-        earlier = jax.ops.segment_sum(laws, self.nodes.time, self.game.periods)
-        return jnp.concatenate([earlier, self.by_node(flow[-1:])[:, 0]])
+        return jnp.concatenate([self.mean_by_time(flow[:-1]), self.by_node(flow[-1:])[:, 0]])
 
     def descend(self, decide: Callable, memory: Any = None, given: Any = None) -> tuple[Array, Array]:
         """The flow [blocks + 1, B·P, S] and the policy. The flow's last block holds the mean of μ_T.

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import json
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
@@ -43,6 +44,11 @@ class Environment(Config, abc.ABC):
         """[P]: the size of each population, which weights welfare and exploitability."""
         return np.ones(self.num_populations)
 
+    @functools.cached_property
+    def population_names(self) -> Any:
+        """For pictures: a text for each population. Likewise `state_names` and `action_names` in a `Game`."""
+        return None
+
     def weigh(self, amounts: Array, axis: int = 0) -> Array:
         """`amounts` for one agent of each population, along `axis`, times the populations' masses."""
         masses, shape = jnp.asarray(self.masses, float), (self.num_populations,)
@@ -60,4 +66,15 @@ class Environment(Config, abc.ABC):
 
     def scene(self) -> dict[str, Any]:
         """The arrays that a flow is drawn on, which are saved with it."""
-        return {"walls": np.zeros(self.layout, bool)} if hasattr(self, "layout") else {}
+        scene = {"walls": np.zeros(self.layout, bool)} if hasattr(self, "layout") else {}
+        if names := self._names_by_kind():  # As bytes, since a compiled program gives only arrays.
+            scene["names"] = np.frombuffer(json.dumps(names).encode(), np.uint8)
+        return scene
+
+    def _names_by_kind(self) -> dict[str, list[str]]:
+        found = {}
+        for kind in ("population", "state", "action"):
+            if (names := getattr(self, f"{kind}_names", None)) is not None:
+                found[kind], size = list(map(str, names)), getattr(self, f"num_{kind}s", len(names))
+                self.require(len(names) == size, f"{kind}_names must hold {size} names, got {len(names)}")
+        return found

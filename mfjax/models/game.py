@@ -1,6 +1,7 @@
 """Games whose states can be listed, so that flows and values are exact."""
 
 import abc
+import functools
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -54,7 +55,22 @@ class Game(Simulator):
     @property
     def layout(self) -> tuple[int, ...]:
         """The shape that an axis of states reshapes to in a picture."""
-        return (self.num_states,)
+        return tuple(map(len, (self.state_coordinates or {}).values())) or (self.num_states,)
+
+    @functools.cached_property
+    def state_coordinates(self) -> Any:
+        """For pictures: the values [n] of each coordinate by its name. The last changes fastest."""
+        return None
+
+    def scene(self) -> dict[str, Any]:
+        if not self.state_coordinates:
+            return super().scene()
+        fits = np.prod(self.layout) == self.num_states
+        self.require(fits, f"coordinates of the sizes {self.layout} do not make {self.num_states} states")
+        # A list, as JAX would sort the names in one dictionary.
+        return super().scene() | {
+            "coordinates": [{x: jnp.asarray(grid)} for x, grid in self.state_coordinates.items()]
+        }
 
     def initial_distribution(self) -> Array:
         """[P, S]: μ_0. Uniform unless overridden."""
@@ -82,7 +98,10 @@ class Game(Simulator):
     def first_law(self) -> Array:
         """[P, S]: μ_0, in the circumstances."""
         start = self.circumstances.start
-        return jnp.asarray(self.before(0).initial_distribution() if start is None else start, float)
+        law = jnp.asarray(self.before(0).initial_distribution() if start is None else start, float)
+        shape = (self.num_populations, self.num_states)
+        self.require(law.shape == shape, f"initial_distribution must give shape {shape}, got {law.shape}")
+        return law
 
     def over_agents(self, rule: Callable[[Array, Array, Array, Array], Any], t: Any = 0) -> Any:
         """`rule(t, population, state, action)` for every agent, as [..., P, A, S]."""

@@ -40,7 +40,7 @@ class GridGame(Game):
         return np.zeros(self.layout, bool)
 
     def scene(self) -> dict[str, Any]:
-        return {"walls": self.walls()}
+        return super().scene() | {"walls": self.walls()}
 
     @abc.abstractmethod
     def slips(self, passable: Array) -> Array:

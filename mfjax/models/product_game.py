@@ -97,9 +97,9 @@ class ProductGame(Game):
         means = jnp.sum(mu * getattr(self.at(jnp.arange(self.num_states)), name), -1)
         return self.weigh(means).sum(0) / self.weigh(jnp.ones(1)).sum()
 
-    def scene(self) -> dict[str, Any]:
-        # A list, as JAX would sort the names in one dictionary.
-        return super().scene() | {"coordinates": [{name: self.grid(name)} for name in self.sizes]}
+    @property
+    def state_coordinates(self) -> Mapping[str, Any]:  # type: ignore[override]
+        return self.coordinates()
 
     def observe(self, state: Array) -> Array:
         return jnp.concatenate([ramps_and_bumps(i, self.sizes[x]) for x, i in self._places(state).items()])

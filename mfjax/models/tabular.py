@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType
 from typing import Any
 
@@ -14,7 +14,7 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from mfjax.config import array, flag, is_traced, static, with_own_arrays
+from mfjax.config import array, flag, is_traced, static, summary, with_own_arrays
 from mfjax.indexing import Limits, strictly
 from mfjax.models.game import Game, MeanField
 from mfjax.models.noise import CommonNoise
@@ -36,6 +36,10 @@ class TabularGame(Game):
     common: Any = None
     noise_arguments: tuple[int, ...] = static(default=(0, 0, 0))
     """How many of z and next_z the transition, the reward and the terminal reward each take."""
+    state_names: tuple[str, ...] | None = static(default=None)
+    action_names: tuple[str, ...] | None = static(default=None)
+    axes: tuple = static(default=())
+    """The name and the values of each coordinate."""
 
     def validate(self) -> None:
         shape = np.shape(self.initial)
@@ -54,11 +58,21 @@ class TabularGame(Game):
         for name, (table, shape) in expected.items():
             found = self._shape_of(table).shape
             self.require(found == shape, f"{name} must have shape {shape}, got {found}")
+        self.scene()
         paid = self.terminal is None or not self.is_stationary
         self.require(paid, "a game with horizon=None never ends, so it cannot have a terminal_reward")
         if self.allowed is not None and not is_traced(self.allowed):
             stuck = np.flatnonzero(~np.any(self.allowed, 1))
             self.require(not stuck.size, f"state {stuck[:1].sum()} has no legal action")
+
+    @property
+    def state_coordinates(self) -> dict[str, tuple]:  # type: ignore[override]
+        return dict(self.axes)
+
+    def __repr__(self) -> str:
+        sizes = f"{self.num_states} states, {self.num_actions} actions, horizon={self.horizon}"
+        noise = ", common noise" * (self.common is not None)
+        return f"TabularGame({sizes}, discount={summary(self.discount)}{noise})"
 
     @property
     def num_states(self) -> int:
@@ -182,6 +196,9 @@ def tabular_game(
     discount: float = 1.0,
     joint: bool = False,
     common: CommonNoise | None = None,
+    state_names: Iterable[str] | None = None,
+    action_names: Iterable[str] | None = None,
+    state_coordinates: Mapping[str, ArrayLike] | None = None,
 ) -> TabularGame:
     """A game of one population. Each rule is an array, or a JAX function that returns it.
 
@@ -196,12 +213,19 @@ def tabular_game(
         joint: give `transition` and `reward` the state-action law [S, A] in place of `mu`.
         common: noise that strikes everyone. Each function may then also take z_t, as in `(t, mu, z)`, and
             the first two z_{t+1} after that, which nobody has seen when they act.
+        state_names: for pictures, like `action_names`.
+        state_coordinates: for pictures, the values [n] of each coordinate. The last changes fastest.
     """
     named = {"transition": transition, "reward": reward, "terminal_reward": terminal_reward}
     taken = tuple(_noise_arguments(name, rule, common is not None) for name, rule in named.items())
     parameters: dict[str, Any] = {"initial": initial, "allowed": legal}
     rules = {"transition": transition, "rewards": reward, "terminal": terminal_reward}
     parameters |= {name: _as_subtree(rule) for name, rule in rules.items()}
+    labels = {"state_names": state_names, "action_names": action_names}
+    parameters |= {field: tuple(map(str, names)) for field, names in labels.items() if names is not None}
+    parameters["axes"] = tuple(
+        (x, tuple(np.ravel(grid).tolist())) for x, grid in (state_coordinates or {}).items()
+    )
     return TabularGame(
         horizon=horizon, discount=discount, joint=joint, common=common, noise_arguments=taken, **parameters
     )

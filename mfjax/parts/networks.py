@@ -47,6 +47,11 @@ class MLP(nn.Module):
         self.widths = tuple(self.widths)  # Static fields must be hashable.
         super().__post_init__()
 
+    def __reduce__(self) -> tuple:
+        """By name, as pickle cannot find JAX's own activations."""
+        names = [name for name, function in vars(jax.nn).items() if function is self.activation]
+        return _mlp, (self.widths, min(names, default=self.activation))  # type: ignore[type-var]
+
     @nn.compact
     def __call__(self, features: Array) -> Array:
         initialiser = nn.initializers.lecun_uniform()
@@ -54,6 +59,10 @@ class MLP(nn.Module):
             layer = nn.Dense(width, kernel_init=initialiser, param_dtype=features.dtype)
             features = self.activation(layer(features))
         return features
+
+
+def _mlp(widths: tuple[int, ...], activation: Any) -> MLP:
+    return MLP(widths, getattr(jax.nn, activation) if isinstance(activation, str) else activation)
 
 
 @saved

@@ -152,3 +152,15 @@ def scorer(
     if sights is None:
         return lambda *situation: jnp.asarray(network.apply(params, game, *situation))
     return sights.reread(network, params).scores(network, params, game)
+
+
+def as_one_batch(
+    game: Simulator, situations: tuple, actions: Array, views: Any = None
+) -> tuple[Any, Array, Any]:
+    """The examples [E, n] of E histories side by side, with what was seen there. Others stay as they are."""
+    if views is None:
+        return situations, actions, None
+    t, population, states = situations
+    lifted = t, population + game.num_populations * jnp.arange(len(views))[:, None], states
+    situations, actions = jax.tree.map(lambda column: jax.lax.collapse(column, 0, 2), (lifted, actions))
+    return situations, actions, Sights.of(views)

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from mfjax.plots.laws import law
 from mfjax.plots.maps import MASS, SHARE, as_image, colour_scale, heat_maps
-from mfjax.plots.style import MOST_LINES, panels, verbatim, whole_ticks
+from mfjax.plots.style import MOST_LINES, Picture, panels, verbatim, whole_ticks
 from mfjax.plots.view import View, evenly_spaced, view_of
 from mfjax.runs import Runs
 from mfjax.solvers.base import Result
@@ -123,10 +123,10 @@ def _lines(view: View) -> Figure:
     figure, grid = panels(len(view.flow), 1, 5.4, 3)
     for number, (axes, flow) in enumerate(zip(grid[:, 0], view.flow, strict=True)):
         for state, shares in enumerate(flow.T):
-            axes.plot(shares, label=f"state {state}")
+            axes.plot(shares, label=view.name("state", state))
         axes.set(xlabel="t", ylabel=SHARE, ylim=(-0.02, 1.02), title=view.population_name(number))
         whole_ticks(axes)
-        axes.legend(fontsize="small")
+        axes.legend(axes.lines, [line.get_label() for line in axes.lines], fontsize="small")
     return figure
 
 
@@ -136,7 +136,7 @@ def _by_population(view: View) -> Figure:
     figure, grid = panels(1 + (states > 4), states if states <= 4 else (states + 1) // 2, 3, 3)
     for state, axes in enumerate(grid.flat[:states]):
         figure.colorbar(axes.imshow(view.flow[..., state], MASS, origin="lower", aspect="auto"))
-        axes.set(xlabel="t", ylabel="population", title=f"share in state {state}")
+        axes.set(xlabel="t", ylabel="population", title=f"share in {view.name('state', state)}")
         whole_ticks(axes)
     for axes in grid.flat[states:]:
         axes.remove()
@@ -169,7 +169,7 @@ def _profiles(view: View) -> Figure:
 def _statistics(view: View) -> Figure:
     """A row for each statistic [T + 1, ...] of a simulator: maps of [y, x], arrows of [y, x, 2], or lines."""
     leaves = jax.tree.leaves_with_path(view.flow)
-    figure = Figure(figsize=(11.5, 2.4 * len(leaves) + 0.4), dpi=150, layout="constrained")
+    figure = Picture(figsize=(11.5, 2.4 * len(leaves) + 0.4), dpi=150, layout="constrained")
     for part, (path, leaf) in zip(figure.subfigures(len(leaves), squeeze=False).flat, leaves, strict=True):
         name = verbatim(jax.tree_util.keystr(path, simple=True, separator=".") or "statistic")
         if leaf.ndim < 3 or min(leaf.shape[1:3]) < 3 or leaf.shape[3:] not in ((), (2,)):

@@ -24,6 +24,8 @@ def law(view: View) -> Figure:
     for (number, column), axes in np.ndenumerate(grid):
         shown, shares = parts[column]
         (_joint if len(shown) == 2 else _single)(axes, shares[number, 0], *shown)
+        if (names := view.named("state")) and len(names) <= _MOST_BARS and not view.coordinates:
+            axes.set_xticks(range(len(names)), names, rotation=90 * (len(names) > MOST_LINES))
         axes.set_title(view.population_name(number), fontsize="medium")
     return figure
 

@@ -14,10 +14,12 @@ MASS = colormaps["viridis"].with_extremes(bad="0.75")
 SHARE = "share of the population"
 
 
-def heat_maps(figure: Figure, row: Any, view: View, masses: np.ndarray, scale: Normalize) -> list:
+def heat_maps(
+    figure: Figure, row: Any, view: View, masses: np.ndarray, scale: Normalize, label: str = SHARE
+) -> list:
     """A heat map of each of `masses` [len(row), S], with one colour bar."""
     images = [_map(axes, view, mass, scale) for axes, mass in zip(row, masses, strict=True)]
-    figure.colorbar(images[0], ax=list(row), label=SHARE, shrink=0.85)
+    figure.colorbar(images[0], ax=list(row), label=label, shrink=0.85)
     return images
 
 

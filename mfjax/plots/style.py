@@ -1,5 +1,6 @@
 """What all pictures share."""
 
+import io
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -9,9 +10,17 @@ from matplotlib.ticker import MaxNLocator
 MOST_LINES = 8
 
 
+class Picture(Figure):
+    """A figure that a notebook shows, even if pyplot has never been imported."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(file := io.BytesIO(), format="png", dpi=100)
+        return file.getvalue()
+
+
 def panels(rows: int, columns: int, width: float, height: float) -> tuple[Figure, Any]:
     """A figure and its axes [rows, columns], with the size of one panel in inches."""
-    figure = Figure(figsize=(columns * width + 1, rows * height + 0.4), dpi=150, layout="constrained")
+    figure = Picture(figsize=(columns * width + 1, rows * height + 0.4), dpi=150, layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 

@@ -1,5 +1,6 @@
 """Which run a picture of the population shows."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -30,6 +31,8 @@ class View(NamedTuple):
     bounds: np.ndarray | None = None
     coordinates: Sequence[dict[str, np.ndarray]] = ()
     """The name and values of each axis of the layout, if the game names them."""
+    names: np.ndarray | None = None
+    """JSON in bytes: the names of the populations, states and actions."""
     numbers: Sequence[int] = ()
     """Which populations `flow` holds, if not all."""
 
@@ -56,7 +59,14 @@ class View(NamedTuple):
         return self._replace(flow=self.flow[numbers], numbers=numbers)
 
     def population_name(self, row: int) -> str:
-        return f"population {self.numbers[row] if self.numbers else row}" if len(self.flow) > 1 else ""
+        return self.name("population", self.numbers[row] if self.numbers else row) * (len(self.flow) > 1)
+
+    def named(self, kind: str) -> list[str]:
+        text = b"" if self.names is None else self.names.tobytes().strip(b"\0")
+        return list(map(verbatim, json.loads(text or "{}").get(kind, [])))
+
+    def name(self, kind: str, index: int) -> str:
+        return names[index] if (names := self.named(kind)) else f"{kind} {index}"
 
     def by_coordinate(self) -> tuple[list[Coordinate], np.ndarray]:
         """The coordinates that vary, each in rising order, and the flow as [P, times, *their sizes]."""

@@ -57,6 +57,9 @@ class Checkpoints:
                 self._damaged.add(path)
         return None
 
+    def clear(self) -> None:
+        self._keep_only([])
+
     def _keep_only(self, kept: list[Path]) -> None:
         for path in {*self._paths(), *self._numbered(_CUT_SHORT)} - set(kept):
             shutil.rmtree(path, ignore_errors=True)

@@ -79,8 +79,29 @@ def holds_user_code(description: Any) -> bool:
     return f'"{_USER}' in json.dumps(description)
 
 
-def rebuild(description: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    """The value that was described. A `ValueError` names the part that cannot be rebuilt."""
+def known_parts(code: Any) -> dict[str, Any]:
+    """The parts of a user's `code` by their descriptions, less those that a description cannot tell apart."""
+
+    def parts(value: Any) -> Iterator[Any]:
+        yield value.__wrapped__ if isinstance(value, Snapshot) else value
+        fields = [getattr(value, name) for name in field_names(type(value))]
+        for part in fields or (value if isinstance(value, tuple | list) else ()):
+            yield from parts(part)
+
+    found: dict[str, dict[int, Any]] = {}
+    for part in parts(code):
+        if holds_user_code(description := describe(part, {})):
+            found.setdefault(json.dumps(description, sort_keys=True), {})[id(part)] = part
+    return {text: alike.popitem()[1] for text, alike in found.items() if len(alike) == 1}
+
+
+def rebuild(description: Any, arrays: Mapping[str, Any]) -> Any:
+    """The value that was described. A `ValueError` names the part that cannot be rebuilt.
+
+    Beside the stored arrays, `arrays` may hold `known_parts`.
+    """
+    if isinstance(description, dict) and (text := json.dumps(description, sort_keys=True)) in arrays:
+        return arrays[text]
     match description:
         case list():
             return tuple(rebuild(item, arrays) for item in description)

@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-import math
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -18,9 +17,20 @@ from mfjax.runs.devices import fitted
 from mfjax.runs.named import matching, prefixed, under
 from mfjax.runs.program import Program, Shapes, size_of
 from mfjax.runs.results import Runs, tidy
-from mfjax.runs.settings import axes_of, combinations, configs_of, require_at_most, seed_list
+from mfjax.runs.settings import (
+    Axis,
+    Grid,
+    axes_of,
+    combinations,
+    configs_of,
+    lengths,
+    num_settings,
+    require_at_most,
+    seed_list,
+)
 from mfjax.runs.store import Identity
 from mfjax.solvers.base import Solver
+from mfjax.solvers.iterative import GameSolver
 
 
 class Group:
@@ -29,7 +39,8 @@ class Group:
     def __init__(self, settings: list[int], configs: list[Solver], seeds: int) -> None:
         self.settings, self.program = settings, Program(configs[0])
         self._columns = list(zip(*map(jax.tree.leaves, configs), strict=True))
-        copies = 1 if self.program.uses_seed else seeds
+        self.uses_seed = self.program.uses_seed
+        copies = 1 if self.uses_seed else seeds
         # Each [runs, copies]: the places in [settings of this group, seeds] that each distinct run fills.
         self.members, self.seeds = np.divmod(np.arange(len(settings) * seeds).reshape(-1, copies), seeds)
 
@@ -73,12 +84,34 @@ class Cohort:
 class Experiment:
     """Building one checks everything that can be checked without compiling the solver."""
 
-    def __init__(self, config: Solver, seeds: int | Iterable[int], grid: Mapping[str, Iterable]) -> None:
-        if not isinstance(config, Solver):
-            raise TypeError(f"sweep needs a solver's config, such as OMD(game), got {type(config).__name__}")
-        self.config, self.seeds, self.axes = config, seed_list(seeds), axes_of(config, grid)
-        require_at_most("runs", len(self.seeds) * math.prod(len(axis.values) for axis in self.axes))
-        self.settings, self.configs = combinations(self.axes), configs_of(config, self.axes)
+    def __init__(
+        self,
+        config: Solver | Sequence[Solver],
+        seeds: int | Iterable[int],
+        grid: Grid,
+        first_lengths: Mapping[str, int] | None = None,
+    ) -> None:
+        """`first_lengths` are the iterations that the settings of an extended experiment began with."""
+        solvers = list(config) if isinstance(config, list | tuple) and config else [config]
+        for each in solvers:
+            if not isinstance(each, Solver):
+                raise TypeError(
+                    f"sweep needs a solver's config, such as OMD(game), got {type(each).__name__}"
+                )
+        self.config, self.seeds, self.axes = (
+            cast(Solver, solvers[0]),
+            seed_list(seeds),
+            axes_of(solvers, grid),
+        )
+        require_at_most("runs", len(self.seeds) * num_settings(self.axes))
+        self.settings, self.configs = combinations(self.axes), configs_of(self.config, self.axes)
+        if first_lengths:
+            firsts = (first_lengths.get(name) for name, _ in lengths(self.identity().description))
+            self.configs = list(map(_evaluated_as_at_first, self.configs, firsts))
+        if len(objectives := {each.objective for each in self.configs}) > 1:
+            raise ValueError(
+                f"one sweep ranks its runs by one metric, but these have {' and '.join(sorted(objectives))}"
+            )
         games = [getattr(each, "game", None) for each in self.configs]
         for game in {id(game): game for game in games if isinstance(game, Environment)}.values():
             check(game)
@@ -105,18 +138,8 @@ class Experiment:
         """The unfinished runs, in the order of their turns."""
 
     def identity(self) -> Identity:
-        inputs: Arrays = {}
-        description = {
-            "config": describe(self.config, inputs),
-            "grid": {
-                axis.name: {"field": axis.field, "values": describe(axis.values, inputs)}
-                for axis in self.axes
-            },
-            "seeds": self.seeds,
-        }
-        described = [self.config, *(axis.values for axis in self.axes)]
-        return Identity(
-            description, inputs, described, lambda: [group.program.fingerprint() for group in self.groups]
+        return identity_of(
+            self.config, self.axes, self.seeds, lambda: [x.program.fingerprint() for x in self.groups]
         )
 
     @property
@@ -126,6 +149,12 @@ class Experiment:
         left = sum(len(c.runs) * (self.groups[c.group].program.num_steps - c.step) for c in self.queue)
         return total - left, total
 
+    def places(self, cohort: Cohort) -> tuple[list[int], list[int]]:
+        """The setting and the seed of each of its runs."""
+        group = self.groups[cohort.group]
+        settings = np.array(group.settings)[group.members[cohort.runs, 0]]
+        return settings.tolist(), np.array(self.seeds)[group.seeds[cohort.runs, 0]].tolist()
+
     def seat(self, cohort: Cohort, batch: Batch) -> None:
         """Put `cohort` on the devices."""
         group = self.groups[cohort.group]
@@ -133,7 +162,7 @@ class Experiment:
         if cohort.step:
             batch.resume(cohort.state)
         else:
-            batch.begin(np.array(self.seeds)[group.seeds[cohort.runs, 0]])
+            batch.begin(np.array(self.places(cohort)[1]))
             cohort.metrics = _blank(group.program.metrics, len(cohort.runs))
 
     def record(self, cohort: Cohort, batch: Batch) -> None:
@@ -161,10 +190,9 @@ class Experiment:
     def runs(self) -> Runs:
         trees = self._outcomes(self.results.__getitem__)
         outcomes: list = [(group.settings, tree) for group, tree in zip(self.groups, trees, strict=True)]
-        first, steps = self.configs[0], self.results["steps"]
-        unit = "episode" if hasattr(first, "episodes") else "iteration"
-        ranking = first.objective, first.maximise, first.safety
-        return Runs(self.settings, self.seeds, *ranking, unit, steps, outcomes, self.configs.copy)
+        solver = type(self.config).__name__ * all(axis.field != "" for axis in self.axes)
+        ranking, steps = ranking_of(self.configs[0]), self.results["steps"]
+        return Runs(self.settings, self.seeds, *ranking, steps, outcomes, self.configs.copy, solver)
 
     def described_outcomes(self) -> list[Any]:
         return describe(self._outcomes(Stored), {})
@@ -180,7 +208,8 @@ class Experiment:
 
     def restore(self, arrays: Arrays) -> None:
         """Continue from saved `results` and `states`."""
-        self.results = matching(arrays, self.results)
+        unnamed = {name: blank for name, blank in self.results.items() if name.endswith("/scene/names")}
+        self.results = matching(unnamed | arrays, self.results)  # 0.1.0 kept no names.
         started: list[Cohort] = []
         while own := under(f"cohort/{len(started)}", arrays):
             program = self.groups[own["group"].item()].program
@@ -203,6 +232,35 @@ class Experiment:
         return [
             each.outcome_structure.unflatten(map(leaf, prefixed(i, each.outcome))) for i, each in programs
         ]
+
+
+def identity_of(config: Solver, axes: list[Axis], seeds: list[int], fingerprints: Callable) -> Identity:
+    inputs: Arrays = {}
+    grid = {
+        x.name: {"field": x.field, "values": describe(x.values, inputs)}
+        | ({"paired": True} if x.paired else {})
+        for x in axes
+    }
+    description = {"config": describe(config, inputs), "grid": grid, "seeds": seeds}
+    return Identity(description, inputs, [config, *(axis.values for axis in axes)], fingerprints)
+
+
+def ranking_of(config: Solver) -> tuple[str, bool, str | None, str]:
+    """As `Runs` has them: the objective, whether more is better, the metric of safety, and the unit."""
+    return (
+        config.objective,
+        config.maximise,
+        config.safety,
+        "episode" if hasattr(config, "episodes") else "iteration",
+    )
+
+
+def _evaluated_as_at_first(config: Solver, first_length: int | None) -> Solver:
+    """The default interval between evaluations may depend on the length, but a run's old rows stay."""
+    if not isinstance(config, GameSolver) or config.eval_every or first_length in (None, config.iterations):
+        return config
+    interval = config.replace(iterations=first_length).interval
+    return config if interval == config.interval else config.replace(eval_every=interval)
 
 
 def _blank(shapes: Shapes, *leading: int) -> Arrays:

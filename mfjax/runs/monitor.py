@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -75,8 +76,28 @@ class Pace:
         return max(_CHECKPOINT_SECONDS, saving_time / _SAVING_SHARE) if self._every is None else self._every
 
 
-def progress_bar(done: int, total: int, wanted: bool) -> tqdm:
-    """On standard error, and only if that is a terminal."""
-    layout = "{percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
-    quiet = None if wanted and is_leader() else True
-    return tqdm(initial=done, total=total, disable=quiet, bar_format=layout, leave=False, dynamic_ncols=True)
+def progress_bar(done: int, total: int, wanted: bool, **options: Any) -> tqdm:
+    """On standard error, and only if that is a terminal or a notebook."""
+    layout = {"bar_format": "{percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"}
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    quiet = (False if hasattr(shell, "kernel") else None) if wanted and is_leader() else True
+    return tqdm(initial=done, total=total, disable=quiet, leave=False, dynamic_ncols=True, **layout | options)
+
+
+@contextlib.contextmanager
+def clock(text: str, wanted: bool) -> Iterator[None]:
+    """A line with `text` and the time so far, for one compiled program that takes more than a second."""
+    done = threading.Event()
+
+    def tick() -> None:
+        while not done.wait(1):
+            bar.update()
+
+    with progress_bar(0, 0, wanted, desc=text, bar_format="{desc}: {elapsed}", delay=0.9, miniters=1) as bar:
+        ticking = threading.Thread(target=tick)
+        ticking.start()
+        try:
+            yield
+        finally:
+            done.set()
+            ticking.join()

@@ -17,7 +17,7 @@ from mfjax.meanfield.policies import Policy, plain_table
 from mfjax.models import Game
 from mfjax.runs.description import plain
 from mfjax.runs.named import by_name
-from mfjax.solvers.base import Metrics, Solver
+from mfjax.solvers.base import Metrics, Result, Solver
 
 Shapes = dict[str, jax.ShapeDtypeStruct]
 
@@ -26,7 +26,7 @@ class Program:
     """For all configs with the same static fields and shapes. Each piece takes and gives flat lists."""
 
     def __init__(self, config: Solver) -> None:
-        self.num_steps = config.num_steps
+        self.num_steps, self.whole_steps = config.num_steps, config.whole_steps
         begin = _begin.trace(config, np.uint32(0))
         state = _shapes(begin.out_info)
         step = _step.trace(config, state, jax.ShapeDtypeStruct((), jnp.result_type(int)))
@@ -89,9 +89,12 @@ def _step(config: Solver, state: Any, index: Array) -> tuple[Any, Metrics]:
 
 @jax.jit
 def _finish(config: Solver, state: Any, metrics: Metrics) -> dict[str, Any]:
-    """What is kept of a run: its result, and what a picture of it needs."""
     config = config.on_device()
-    result, game = config.result(state, metrics), getattr(config, "game", None)
+    return kept_of(getattr(config, "game", None), config.result(state, metrics))
+
+
+def kept_of(game: Any, result: Result) -> dict[str, Any]:
+    """What is kept of a run: its result, and what a picture of it needs."""
     outcome = {name: getattr(result, name) for name in ("metrics", "policy", "flow", "actions")}
     if isinstance(game, Game) and isinstance(result.policy, Policy) and not result.policy.watches:
         # A table means the same in any process and any release, whoever wrote the network.

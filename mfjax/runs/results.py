@@ -50,6 +50,8 @@ class Runs:
     outcomes: list[tuple[Sequence[int], dict[str, Any]]]
     """Settings that share their shapes, with arrays [len(settings), seeds, ...]."""
     build_configs: Callable[[], list[Solver]]
+    solver: str = ""
+    """The solver's class, unless the settings name several."""
 
     @functools.cached_property
     def configs(self) -> list[Solver]:
@@ -174,7 +176,8 @@ class Runs:
         """Such as "tau=5, game.size=13"."""
         cells = {name: _cell(value) for name, value in self.settings[setting].items()}
         return ", ".join(
-            f"{name}={x:.6g}" if isinstance(x, float) else f"{name}={x}" for name, x in cells.items()
+            f"{name}={x:.6g}" if isinstance(x, float) else f"{name}={x}".removeprefix("solver=")
+            for name, x in cells.items()
         )
 
     def failure_report(self) -> str:
@@ -227,7 +230,7 @@ class Runs:
 
     @functools.cached_property
     def _rows(self) -> Arrays:
-        """The metrics in their own types, padded with zeros."""
+        """The metrics in their own types, padded with NaN where they can hold it."""
         tables = [(settings, outcome["metrics"]) for settings, outcome in self.outcomes]
         if len(tables) == 1:
             return tables[0][1]
@@ -235,7 +238,8 @@ class Runs:
         padded: Arrays = {}
         for settings, metrics in tables:
             for name, rows in metrics.items():
-                empty = np.zeros((*self.steps.shape, length, *rows.shape[3:]), rows.dtype)
+                blank = np.nan if rows.dtype.kind == "f" else 0
+                empty = np.full((*self.steps.shape, length, *rows.shape[3:]), blank, rows.dtype)
                 padded.setdefault(name, empty)[list(settings), :, : rows.shape[2]] = rows
         return padded
 

@@ -2,20 +2,27 @@
 
 import dataclasses
 import functools
+import hashlib
 import itertools
+import json
 import math
 import numbers
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mfjax.config import Config, require_known
-from mfjax.runs.description import field_names
+from mfjax.runs.description import describe, field_names, label
 
 _MOST = {"settings": 100_000, "runs": 1_000_000}
 """Each setting is built and checked in Python, and each run is listed."""
+
+LENGTHS = ("iterations", "episodes")
+"""The fields that say how long a run is."""
+
+type Grid = Mapping[str, Iterable] | Sequence[Mapping[str, Any]]
 
 
 class Axis(NamedTuple):
@@ -24,8 +31,10 @@ class Axis(NamedTuple):
     name: str
     """As the user wrote it."""
     field: str
-    """Its dotted path from the solver, such as "game.horizon"."""
+    """Its dotted path from the solver, such as "game.horizon", or "" for the whole solver."""
     values: Sequence
+    paired: bool = False
+    """Paired axes take their values together, as a list of settings does."""
 
 
 def require_at_most(kind: str, number: int) -> None:
@@ -48,32 +57,105 @@ def seed_list(seeds: int | Iterable[int]) -> list[int]:
     return [int(seed) for seed in listed]
 
 
-def axes_of(config: Any, grid: Mapping[str, Iterable]) -> list[Axis]:
+def axes_of(solvers: Sequence[Any], grid: Grid) -> list[Axis]:
     """The grid with its names resolved, and its values in the form that the config keeps them."""
-    if not isinstance(grid, Mapping):
-        raise ValueError(f"grid must map names to lists of values, as in {{'tau': [5, 10]}}, got {grid!r}")
-    axes = [Axis(name, _resolve(config, name), _listed(name, values)) for name, values in grid.items()]
-    require_at_most("settings", math.prod(len(axis.values) for axis in axes))
+    config, several = solvers[0], [Axis("solver", "", solvers)] * (len(solvers) > 1)
+    if isinstance(grid, Mapping):
+        axes = [Axis(name, _resolve(config, name), _listed(name, values)) for name, values in grid.items()]
+    elif isinstance(grid, Sequence) and grid and all(isinstance(setting, Mapping) for setting in grid):
+        axes = _paired(solvers, grid)
+    else:
+        forms = "{'tau': [5, 10]}, or be a list of settings, as in [{'tau': 5}, {'tau': 10}]"
+        raise ValueError(f"grid must map names to lists of values, as in {forms}, got {grid!r}")
+    require_at_most("settings", num_settings(several + axes))
     for first, second in itertools.combinations(axes, 2):
         if first.field == second.field:
             raise ValueError(f"grid names {first.field} twice, as {first.name!r} and {second.name!r}")
-    starts = {axis.field: axis.values[0] for axis in axes}
 
-    def kept(field: str, value: Any) -> Any:
-        return functools.reduce(getattr, field.split("."), with_changes(config, starts | {field: value}))
+    def kept(axis: Axis, index: int) -> Any:
+        changes = {x.field: x.values[index if x is axis or x.paired else 0] for x in axes}
+        return _at(with_changes(config, changes), axis.field)
 
-    return [axis._replace(values=[kept(axis.field, value) for value in axis.values]) for axis in axes]
+    return several + [x._replace(values=[kept(x, i) for i in range(len(x.values))]) for x in axes]
+
+
+def _paired(solvers: Sequence[Any], settings: Sequence[Mapping[str, Any]]) -> list[Axis]:
+    """Where a setting leaves a name out, the config's own value holds."""
+    names = dict.fromkeys(name for setting in settings for name in setting)
+    if len(solvers) > 1 and any(len(setting) < len(names) for setting in settings):
+        raise ValueError(f"with several solvers, every setting must give all of {', '.join(names)}")
+    fields = {name: _resolve(solvers[0], name) for name in names}
+    return [
+        Axis(name, field, [setting.get(name, _at(solvers[0], field)) for setting in settings], paired=True)
+        for name, field in fields.items()
+    ]
+
+
+def _at(config: Any, field: str) -> Any:
+    return functools.reduce(getattr, field.split("."), config)
+
+
+def saved_axes(experiment: dict[str, Any], read: Callable[[Any], Any]) -> list[Axis]:
+    """From an experiment's description, with `read` applied to that of each value."""
+    return [
+        Axis(name, axis["field"], [read(value) for value in axis["values"]], axis.get("paired", False))
+        for name, axis in experiment["grid"].items()
+    ]
+
+
+def _choices(axes: Sequence[Axis]) -> list[list[tuple]]:
+    """Paired axes come last, as one."""
+    paired = list(zip(*(axis.values for axis in axes if axis.paired), strict=True))
+    return [[(value,) for value in axis.values] for axis in axes if not axis.paired] + [paired] * bool(paired)
+
+
+def num_settings(axes: Sequence[Axis]) -> int:
+    return math.prod(map(len, _choices(axes)))
+
+
+def value_rows(axes: Sequence[Axis]) -> Iterator[tuple]:
+    """The values of each setting. The last axis varies fastest."""
+    return (sum(row, ()) for row in itertools.product(*_choices(axes)))
+
+
+def lengths(experiment: dict[str, Any]) -> list[tuple[str, int]]:
+    """For each setting of a description, a digest of all but its length, and that length."""
+
+    def split(changes: dict[str, Any]) -> tuple[str, int]:
+        config = changes.pop("", experiment["config"])
+        rest = {name: value for name, value in config.items() if name not in (*LENGTHS, *changes)}
+        text = json.dumps([rest, changes], sort_keys=True)
+        length = next((changes.get(name, config[name]) for name in LENGTHS if name in config), 0)
+        return hashlib.sha256(text.encode()).hexdigest()[:24], length
+
+    axes = saved_axes(experiment, lambda value: value)
+    return [
+        split({axis.field: value for axis, value in zip(axes, row, strict=True)}) for row in value_rows(axes)
+    ]
 
 
 def combinations(axes: Sequence[Axis]) -> list[dict[str, Any]]:
-    """The values of each setting by name. The last axis varies fastest."""
-    names = [axis.name for axis in axes]
-    return [dict(zip(names, row, strict=True)) for row in itertools.product(*(axis.values for axis in axes))]
+    """The values of each setting by name, with a short text for a whole solver."""
+    axes = [axis if axis.field else axis._replace(values=_solver_names(axis.values)) for axis in axes]
+    return [dict(zip((axis.name for axis in axes), row, strict=True)) for row in value_rows(axes)]
+
+
+def _solver_names(solvers: Sequence[Any]) -> list[str]:
+    """The class of each config or description, and the fields that tell it from others of that class."""
+    described = [each if isinstance(each, dict) else describe(each, {}) for each in solvers]
+
+    def name(own: dict[str, Any]) -> str:
+        kin = [other for other in described if other["class"] == own["class"]]
+        differing = {field: x for field, x in own.items() if any(other[field] != x for other in kin)}
+        return label({"class": own["class"], **differing}).removesuffix("()")
+
+    return list(map(name, described))
 
 
 def configs_of(config: Any, axes: Sequence[Axis]) -> list:
     """The config of each setting."""
-    return [with_changes(config, {axis.field: row[axis.name] for axis in axes}) for row in combinations(axes)]
+    rows = (dict(zip((axis.field for axis in axes), row, strict=True)) for row in value_rows(axes))
+    return [with_changes(changes.pop("", config), changes) for changes in rows]
 
 
 def with_changes(config: Any, changes: Mapping[str, Any]) -> Any:

@@ -91,10 +91,13 @@ class Store:
             elif taken := [name for name in (INPUTS, *self.contents) if (self.path / name).exists()]:
                 raise ValueError(f"{self.path} holds {taken[0]} but no {CONFIG}; choose another directory")
             else:
-                text = json.dumps(manifest, indent=2, ensure_ascii=False)
-                self.write(CONFIG, lambda file: file.write(f"{text}\n".encode()))
+                self.write_manifest(manifest)
             self.write_arrays(INPUTS, identity.inputs)
             yield proven
+
+    def write_manifest(self, manifest: dict[str, Any]) -> None:
+        text = json.dumps(manifest, indent=2, ensure_ascii=False)
+        self.write(CONFIG, lambda file: file.write(f"{text}\n".encode()))
 
     def manifest(self) -> dict[str, Any]:
         path = self.path / CONFIG
@@ -115,10 +118,11 @@ class Store:
             "upgrade it"
         )
 
-    def read_arrays(self, name: str) -> Arrays:
+    def read_arrays(self, name: str, only: list[str] | None = None) -> Arrays:
         try:
             with (self.path / name).open("rb") as file:
-                return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+                arrays = np.lib.npyio.NpzFile(file, allow_pickle=False)
+                return {key: arrays[key] for key in only or arrays}
         except _UNREADABLE as error:
             raise ValueError(f"{self.path / name} is damaged ({error}); {self.remedy}") from error
 

@@ -7,7 +7,7 @@ import functools
 import numbers
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,11 +15,13 @@ from tqdm import tqdm
 
 from mfjax.runs.directory import Directory, is_finished, runs_from
 from mfjax.runs.experiment import Cohort, Experiment
+from mfjax.runs.extension import run_name
 from mfjax.runs.hosts import by_leader, is_leader
 from mfjax.runs.monitor import Pace, progress_bar
 from mfjax.runs.releases import as_begun
 from mfjax.runs.rescoring import contradiction
 from mfjax.runs.results import Runs
+from mfjax.runs.settings import LENGTHS, Grid, lengths
 from mfjax.solvers.base import Solver
 
 if TYPE_CHECKING:
@@ -27,9 +29,9 @@ if TYPE_CHECKING:
 
 
 def sweep(
-    config: Solver,
+    config: Solver | Sequence[Solver],
     seeds: int | Iterable[int] = 1,
-    grid: Mapping[str, Iterable] | None = None,
+    grid: Grid | None = None,
     directory: str | os.PathLike | None = None,
     *,
     callback: Callable[[pd.DataFrame], Any] | None = None,
@@ -40,12 +42,15 @@ def sweep(
     """Train every seed in every setting, on all devices.
 
     Args:
+        config: a solver's config, or a list of them.
         seeds: a count, or a list. Seed s trains with `jax.random.key(s)`.
         grid: lists of values by field name, such as "tau", "game.aversion" or "constraint.ratio". Each
             combination is a setting. Real numbers share one compilation; sizes and switches run in turn.
-        directory: where results and checkpoints go. The same call on it resumes, and any other is refused.
+            Or a list of settings, each with one value by name.
+        directory: where results and checkpoints go. The same call on it resumes. Once it is finished, a
+            call with more iterations, seeds or settings does only the new work. Any other is refused.
         callback: called between chunks with the new rows of metrics, as in `Runs.to_dataframe`.
-        progress: show a bar, if standard error is a terminal.
+        progress: show a bar, in a terminal or a notebook.
         checkpoint_every: seconds between checkpoints. By default 15, or more if saving is slow.
         runs_per_device: how many runs a device vmaps at most. By default what suits its memory and cache.
     """
@@ -56,7 +61,8 @@ def sweep(
     pace, store = Pace(checkpoint_every), None if directory is None else Directory(directory)
     if store:
         config = as_begun(config, *by_leader(store.beginning))
-    experiment = Experiment(config, seeds, {} if grid is None else grid)
+    first_lengths = by_leader(functools.partial(store.first_lengths, config)) if store else None
+    experiment = Experiment(config, seeds, {} if grid is None else grid, first_lengths)
     with pace.signals_deferred(), contextlib.ExitStack() as held:
         if store:
             proven = by_leader(lambda: held.enter_context(store.claimed(experiment.identity())))
@@ -75,7 +81,7 @@ def sweep(
 
 def _resume(experiment: Experiment, store: Directory, proven: bool) -> Runs | None:
     """Take up the saved progress. Finished results of another version's shape are returned as they are."""
-    if not (saved := by_leader(store.restore)):
+    if not (saved := by_leader(functools.partial(store.restore, experiment))):
         return None
     foreign = None
     try:
@@ -102,17 +108,32 @@ def _work_through(
             with pace.saving():
                 by_leader(functools.partial(store.save, experiment))
 
-    queue, compiled = experiment.queue, None
+    def keep_state(cohort: Cohort) -> None:
+        group = experiment.groups[cohort.group]
+        if store and can_grow and cohort.step == group.program.whole_steps:
+            settings, seeds = experiment.places(cohort)
+            names = [
+                run_name(named[x], seed * group.uses_seed) for x, seed in zip(settings, seeds, strict=True)
+            ]
+            by_leader(functools.partial(store.keep_state, names, cohort.step, batch.state()))
+
+    queue, compiled, can_grow = experiment.queue, None, any(hasattr(experiment.config, x) for x in LENGTHS)
+    named = lengths(experiment.identity().description) if store else []
+    if experiment.results["steps"].any() and store and by_leader(store.is_empty):
+        save()  # So that `load` shows what an extension has inherited.
     while queue and not pace.stopping():
         if queue[0].group != compiled:
             batch = experiment.groups[compiled := queue[0].group].compile(widest)
             queue[:] = [part for c in queue for part in (c.split(batch.size) if c.group == compiled else [c])]
             continue  # A signal may have come meanwhile.
         experiment.seat(cohort := queue[0], batch)
+        keep_state(cohort)
         while cohort.step < batch.program.num_steps and not pace.stopping():
-            start, stop = cohort.step, min(cohort.step + pace.steps, batch.program.num_steps)
+            end = batch.program.whole_steps if cohort.step < batch.program.whole_steps else cohort.step + 1
+            start, stop = cohort.step, min(cohort.step + pace.steps, end)
             with pace.chunk(stop - start):
                 cohort.add(batch.advance(start, stop))
+            keep_state(cohort)
             try:
                 by_leader(functools.partial(report, cohort, start))
             except Exception:  # A fault in the callback loses no work.

@@ -8,7 +8,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from mfjax.config import Config
+from mfjax.config import Config, is_traced, summary
 
 Metrics = dict[str, Array]
 
@@ -24,6 +24,17 @@ class Result(struct.PyTreeNode):
     """[P, T + 1, S]: the distribution that the final policy induces."""
     actions: Array | None = None
     """[T, cells, action dimensions]: the final policy along its flow. Control solvers only."""
+
+    def __repr__(self) -> str:
+        def last(rows: Any) -> str:
+            if is_traced(rows) or np.ndim(rows) != 1 or not len(rows):
+                return summary(rows)
+            return format(np.asarray(rows)[-1].item(), ".4g" * (rows.dtype.kind == "f"))
+
+        scores = [
+            f"{name}={last(rows)}" for name, rows in self.metrics.items() if name not in ("rounding", "goal")
+        ]
+        return f"Result({', '.join(scores)}; policy={summary(self.policy)}, flow={summary(self.flow)})"
 
     @property
     def converged(self) -> Array:
@@ -90,6 +101,11 @@ class Solver[State](Config, abc.ABC):
     @abc.abstractmethod
     def num_steps(self) -> int:
         """How many times the driver calls `step`."""
+
+    @property
+    def whole_steps(self) -> int:
+        """How many of them a longer run would begin with."""
+        return self.num_steps
 
     @abc.abstractmethod
     def init(self, key: Array) -> State:

@@ -2,16 +2,21 @@
 
 import abc
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.config import count
+from mfjax.config import checked_field, count, floats
+from mfjax.meanfield.policies import Policy, plain_table
 from mfjax.memory import require_memory
 from mfjax.models import Game, Simulator
 from mfjax.solvers.base import Metrics, Solver
+
+
+def _policy(given: Any) -> Any:
+    return given if isinstance(given, Policy) else floats(given)
 
 
 class GameSolver[State](Solver[State]):
@@ -30,6 +35,8 @@ class GameSolver[State](Solver[State]):
     eval_every: int | None = count(default=None, kw_only=True)
     """Iterations between evaluations; the last is always evaluated. By default 1, or a quarter of the run
     where an evaluation costs many iterations, as for a simulator."""
+    initial_policy: Any = checked_field(None, "array", "a table or a Policy", _policy, kw_only=True)
+    """π^0: a table [P, T, S, A] or any policy. Uniform by default."""
 
     def validate(self) -> None:
         valid = isinstance(self.game, Simulator)
@@ -48,6 +55,8 @@ class GameSolver[State](Solver[State]):
             self.game.require_horizon(type(self).__name__)
         if isinstance(self.game, Game):
             self.game.require_memory()
+        if not isinstance(self.initial_policy, Policy | None):
+            plain_table(self.game, self.initial_policy)  # type: ignore[arg-type]
         require_memory(8 * self.num_steps, f"a row of metrics for each of {self.num_steps - 1:,} evaluations")
 
     @abc.abstractmethod
@@ -69,6 +78,10 @@ class GameSolver[State](Solver[State]):
     @property
     def num_steps(self) -> int:
         return math.ceil(self.iterations / self.interval) + 1
+
+    @property
+    def whole_steps(self) -> int:
+        return self.iterations // self.interval + 1
 
     def step(self, state: State, index: Array) -> tuple[State, Metrics]:
         def iterate(state: State, k: Array) -> tuple[State, None]:

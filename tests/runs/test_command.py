@@ -80,6 +80,57 @@ def test_a_game_with_common_noise_is_drawn_along_several_paths(command, tmp_path
     assert (tmp_path / "noise_paths.png").stat().st_size > 10_000
 
 
+MINE = """
+import jax.numpy as jnp, mfjax
+from mfjax.config import real
+
+class Queue(mfjax.Game):
+    price: float = real(default=0.3, low=0)
+    "What it costs to push."
+    num_states, num_actions, horizon = 3, 2, 4
+
+    def outcomes(self, t, population, state, action, field):
+        success = action * (1 - 0.9 * field.joint[0, :, 1].sum())
+        return jnp.stack([state, jnp.maximum(state - 1, 0)]), jnp.stack([1 - success, success])
+
+    def reward(self, t, population, state, action, field):
+        return -0.5 * state - self.price * action
+
+cheap = Queue(price=0.1)
+"""
+
+
+def test_a_users_game_has_its_fields_as_flags(parsed, command, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "own_queue.py").write_text(MINE)
+    assert parsed("train", "omd", "own_queue.py:Queue", "--game.price", "2")[0].game.price == 2
+    game = parsed("train", "omd", "own_queue:cheap", "--game.horizon", "7")[0].game
+    assert (game.price, game.horizon) == (0.1, 7)
+    for name, cause in {
+        "own_queue.py:Line": "its games: Queue, cheap",
+        "none.py:A": "none.py",
+        "none:A": "import",
+    }.items():
+        with pytest.raises(SystemExit, match=cause):
+            command("solve", name)
+
+
+@pytest.mark.slow
+def test_a_users_game_is_solved_trained_and_compared(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(MINE)
+    assert command("solve mine.py:Queue --game.price 0.2 --out solved").startswith("converged")
+    for iterations in (3, 6):
+        command(f"train omd mine.py:Queue --iterations {iterations} --out trained")
+    assert mfjax.load("solved").result().converged and mfjax.load("trained").steps.item() == 7
+    assert "population.png" in command("plot solved")
+    assert (tmp_path / command("plot solved trained").strip()).stat().st_size > 10_000
+    with pytest.raises(SystemExit, match="already holds results"):
+        command("solve mine.py:Queue --out solved")
+
+
 def test_from_a_file_of_trips_to_pictures(command, tmp_path):
     corners = np.random.default_rng(0).uniform([10, 50, 10, 50], [11, 51, 11, 51], (200, 4))
     np.savetxt(tmp_path / "trips.csv", corners, delimiter=",")

@@ -77,13 +77,13 @@ def test_the_same_call_on_a_finished_directory_trains_and_writes_nothing(saved, 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"config": CONFIG.replace(iterations=7)}, "config.iterations is 6 there and 7 here"),
+        ({"config": CONFIG.replace(iterations=5)}, "config.iterations is 6 there and 5 here"),
         (
             {"config": CONFIG.replace(game=CONFIG.game.replace(aversion=2))},
             "game.aversion is 1.0 there and 2.0",
         ),
         ({"config": mfjax.FictitiousPlay(CONFIG.game), "grid": {}}, "OMD there and FictitiousPlay here"),
-        ({"seeds": 3}, r"seeds is \(0, 1\) there and \(0, 1, 2\) here"),
+        ({"seeds": [0, 2]}, r"seeds is \(0, 1\) there and \(0, 2\) here"),
         ({"grid": {"learning_rate": [0.1, 0.3]}}, r"learning_rate.values is \(0.1, 0.2\) there"),
     ],
 )

@@ -11,9 +11,11 @@ from jax import Array
 
 from mfjax.config import count, flag, real, static
 from mfjax.meanfield import exact, scores
+from mfjax.meanfield.policies import as_policy
 from mfjax.meanfield.sampling import public_flow
 from mfjax.models import Game, Simulator
 from mfjax.parts.followers import Followers, exact_crowd, sampled_crowd, watched_crowds
+from mfjax.parts.imitation import imitated
 from mfjax.parts.networks import MLP, ActionScores, NetworkPolicy, decayed_muon
 from mfjax.parts.q_learning import DeepSettings, Learner, Optimizer, QLearning
 from mfjax.parts.sights import WatchingPolicy
@@ -123,7 +125,31 @@ class DeepSolver(DeepSettings, Watching, GameSolver[Any]):
     def init(self, key: Array) -> Any:
         key, network_key, crowd_key = jax.random.split(key, 3)
         learner = self.q_learning.first_learner(network_key)
-        return DeepState(key, learner, self.gather(self.q_policy(learner), crowd_key))
+        state = DeepState(key, learner, self.gather(blank := self.q_policy(learner), crowd_key))
+        if self.initial_policy is None:
+            return state
+        # Near an equilibrium returns hardly differ, and a step in their unit would throw the policy far off.
+        spread = self.learn(state, state.crowd.fields, state.crowd, key).spread
+        learner, policy = self.warmed_up(
+            learner._replace(spread=spread), self.first_policy(blank, network_key), key
+        )
+        return DeepState(key, learner, self.gather(policy, crowd_key))
+
+    def warmed_up(self, learner: Learner, policy: NetworkPolicy, key: Array) -> tuple[Learner, NetworkPolicy]:
+        """The learner and the first policy of a run that starts at `policy`."""
+        return learner._replace(params=policy.params), policy
+
+    def first_policy(self, blank: NetworkPolicy, key: Array) -> NetworkPolicy:
+        """The `initial_policy` in the network of `blank`: its own weights if they fit, or an imitation."""
+        given = self.initial_policy
+        if given is None:
+            return blank
+        if type(given) is type(blank) and (given.network, given.horizon) == (blank.network, blank.horizon):
+            shapes = [jax.tree.map(jnp.shape, policy.params) for policy in (given, blank)]
+            self.require(shapes[0] == shapes[1], "initial_policy was trained on a game of another size")
+            return given
+        params = imitated(self, blank.network, blank.params, as_policy(self.game, given), key)
+        return blank.replace(params=params, temperature=jnp.ones(()))
 
     def update(self, state: Any, iteration: Array) -> Any:
         key, learn_key, crowd_key = jax.random.split(state.key, 3)

@@ -16,7 +16,7 @@ from mfjax.parts.followers import Followers, blend, onlookers
 from mfjax.parts.networks import NetworkPolicy, fit, trainable
 from mfjax.parts.q_learning import Learner, flatten
 from mfjax.parts.reservoir import Reservoir
-from mfjax.parts.sights import Sights, first_variables, scorer
+from mfjax.parts.sights import as_one_batch, first_variables, scorer
 from mfjax.solvers.deep.base import GreedySolver
 
 
@@ -129,7 +129,7 @@ class DAFP(GreedySolver):
         import distrax  # Here, as it takes a second to load.
 
         def cross_entropy(params: Any, batch: tuple) -> Array:
-            situations, actions, sights = _as_one_batch(self.game, *batch)
+            situations, actions, sights = as_one_batch(self.game, *batch)
             logits = jax.vmap(scorer(policy.network, params, self.game, sights), 0, -1)(*situations).T
             legal = jax.vmap(self.game.legal)(situations[-1])
             return -distrax.Categorical(mask(logits, legal)).log_prob(actions)
@@ -147,6 +147,7 @@ class DAFP(GreedySolver):
         network = self.q_network.clone(dueling=False)
         # Temperature 1, as in the fit: at any other, the policy played would not be the average.
         policy = self.policy_of(network, first_variables(network, average_key, self.game), jnp.ones(()))
+        policy = self.first_policy(policy, average_key)
         crowd = self.gather(policy, crowd_key)
         batch = jax.eval_shape(lambda: self.demonstrate(policy, crowd, key))
         reservoir = Reservoir.empty(batch, max(1, self.items(min(self.capacity, self.offered))))
@@ -167,15 +168,3 @@ class DAFP(GreedySolver):
         failed = jnp.isnan(optax.tree.sum(trainable(learner.params)))
         policy = jax.tree.map(lambda leaf: jnp.where(failed, jnp.nan, leaf).astype(leaf.dtype), policy)
         return DAFPState(key, learner, self.gather(policy, crowd_key), average)
-
-
-def _as_one_batch(
-    game: Simulator, situations: tuple, actions: Array, views: Any = None
-) -> tuple[Any, Array, Any]:
-    """The examples [E, n] of E histories side by side, with what was seen there. Others stay as they are."""
-    if views is None:
-        return situations, actions, None
-    t, population, states = situations
-    lifted = t, population + game.num_populations * jnp.arange(len(views))[:, None], states
-    situations, actions = jax.tree.map(lambda column: jax.lax.collapse(column, 0, 2), (lifted, actions))
-    return situations, actions, Sights.of(views)

@@ -1,5 +1,6 @@
 """Deep Munchausen online mirror descent."""
 
+from functools import partial
 from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,10 +12,12 @@ from jax import Array
 from mfjax.config import count, flag, real
 from mfjax.models import Game
 from mfjax.parts.followers import Followers, forecast, watched_crowds
-from mfjax.parts.networks import NetworkPolicy, trainable
+from mfjax.parts.networks import NetworkPolicy, muon, trainable
 from mfjax.parts.q_learning import Learner
 from mfjax.parts.targets import Munchausen
 from mfjax.solvers.deep.base import DeepSolver
+
+_WARM_UP = 150
 
 
 class Past(NamedTuple):
@@ -94,6 +97,27 @@ class DMOMD(DeepSolver):
             lambda policy: watched_crowds(self.game, policy, histories, None, None).fields, both
         )
         return jax.tree.map(itemgetter(0), fields), jax.tree.map(itemgetter(1), fields)
+
+    def warmed_up(self, learner: Learner, policy: NetworkPolicy, key: Array) -> tuple[Learner, NetworkPolicy]:
+        """An imitation knows no values, and learning them on the move would wreck it. So first solve one
+        iteration's regression thoroughly, while the crowd stands still."""
+        if policy is self.initial_policy:
+            return super().warmed_up(learner, policy, key)
+        optimizer = muon(optax.linear_schedule(3e-3, 0, _WARM_UP * self.rounds * self.updates))
+
+        def rehearse(trainee: Learner, key: Array) -> tuple[Learner, None]:
+            crowd, learning = self.gather(policy, key), self.q_learning._replace(optimizer=optimizer)
+            log_policy = partial(crowd.log_policy, self.game)
+            trainee = learning._replace(sights=crowd.sights).run_rounds(
+                trainee, log_policy, crowd.fields, key
+            )
+            return trainee._replace(spread=learner.spread), None
+
+        first = Learner(policy.params, optimizer.init(trainable(policy.params)), learner.spread)
+        learner = learner._replace(
+            params=jax.lax.scan(rehearse, first, jax.random.split(key, _WARM_UP))[0].params
+        )
+        return learner, self.q_policy(learner)
 
     def init(self, key: Array) -> DMOMDState:
         state = super().init(key)

@@ -5,9 +5,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.config import checked_field, floats
 from mfjax.meanfield import exact, rules
-from mfjax.meanfield.policies import Policy, as_policy, require_enumerable, to_internal, to_public
+from mfjax.meanfield.policies import as_policy, require_enumerable, to_internal, to_public
 from mfjax.meanfield.tables import TreePolicy, on_tree, tabulate
 from mfjax.meanfield.tree import Tree
 from mfjax.models import Game
@@ -28,26 +27,18 @@ class ExactState[Memory](NamedTuple):
     """Whatever else the solver carries between iterations."""
 
 
-def _policy(given: Any) -> Any:
-    return given if isinstance(given, Policy) else floats(given)
-
-
 class ExactSolver(GameSolver[ExactState]):
     """A solver that reads the rules in full. It ignores its key."""
 
     takes_noise: ClassVar[bool] = True
 
     game: Game
-    initial_policy: Any = checked_field(None, "array", "a table or a Policy", _policy, kw_only=True)
-    """π^0: a table [P, T, S, A] or any policy. Uniform by default."""
 
     def validate(self) -> None:
         super().validate()
         require_enumerable(self.game, type(self).__name__)
         if self.game.common is not None:
             Tree.of(self.game, type(self).__name__)
-        if not isinstance(self.initial_policy, Policy | None):
-            tabulate(self.game, self.initial_policy)
 
     def on_device(self) -> Self:
         """With common noise, a run takes place on the tree of its histories."""

@@ -56,6 +56,7 @@ class SafePlanner(SafeSolver[PlanState]):
         needed = "game must be a control environment, or a game whose states can be listed, got {}"
         self.require(isinstance(self.game, ControlEnvironment | Game), needed, type(self.game).__name__)
         self.game.require_horizon("SafePlanner")
+        self.require(getattr(self.game, "common", None) is None, "this solver does not take common noise")
         super().validate()
 
     def barrier_at(self, progress: Array) -> Array:
