@@ -47,7 +47,8 @@ class BeachBarMFAX(LineGame):
         sites, toss = len(self.sites), np.full((2, 2), 0.5)
         tossed = np.arange(self.periods)[:, None, None] == self.periods // 2 - 1
         initial = np.tile([0, 1] if self.periods > 1 else toss[0], sites) / sites
-        return MarkovNoise(initial, np.where(tossed, np.kron(np.eye(sites), toss), np.eye(2 * sites)))
+        transition = np.where(tossed, np.kron(np.eye(sites), toss), np.eye(2 * sites))
+        return MarkovNoise(initial, transition)  # type: ignore[arg-type]
 
     def path(self, bar: int, stays_open: bool) -> Array:
         """[T + 1]: the noise when the bar is at the cell `bar`."""
@@ -70,8 +71,8 @@ class BeachBarMFAX(LineGame):
         return self._on_side_of(state, state + action - self.reach)
 
     def slips(self, cell: Array) -> tuple[Array, Array]:
-        count = len(self.slip_chances)
-        return self._on_side_of(cell, cell + jnp.arange(count) - count // 2), jnp.asarray(self.slip_chances)
+        slips = np.arange(len(self.slip_chances)) - len(self.slip_chances) // 2
+        return self._on_side_of(cell, cell + slips), jnp.asarray(self.slip_chances)
 
     def reward(self, t: Array, population: Array, state: Array, action: Array, field: MeanField) -> Array:
         distance = jnp.abs(state - self.site)

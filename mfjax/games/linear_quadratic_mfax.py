@@ -38,7 +38,7 @@ class LinearQuadraticMFAX(LineGame):
 
     @property
     def common(self) -> MarkovNoise:
-        return MarkovNoise(np.eye(3)[0], np.array([[0, 0.5, 0.5], [0, 1, 0], [0, 0, 1]]))
+        return MarkovNoise([1, 0, 0], [[0, 0.5, 0.5], [0, 1, 0], [0, 0, 1]])  # type: ignore[arg-type]
 
     def path(self, sign: int) -> Array:
         """[T + 1]: the noise when the coin gives `sign`, which is 1 or −1."""

@@ -28,6 +28,8 @@ class Watcher(nn.Module):
     knows_time: bool
     """True with memory, since that can count steps."""
     width: int = 64
+    leak: float = 0.0
+    """The slope of its rectifiers below 0."""
 
     @nn.nowrap
     def first_hidden(self) -> Array:
@@ -37,7 +39,8 @@ class Watcher(nn.Module):
     def __call__(self, hidden: Array, view: Array, t: Array, periods: int) -> tuple[Array, Array]:
         """The next hidden state, and the context [features]."""
         clock = [ramps(t, periods)] * self.knows_time
-        seen = nn.relu(dense(self.width, jnp.concatenate([view, *clock])))
+        seen = dense(self.width, jnp.concatenate([view, *clock]))
+        seen = jnp.where(seen > 0, seen, self.leak * seen)
         if (
             self.remembers
         ):  # A GRU without its reset gate: one product in place of six, which compiles sooner.

@@ -31,6 +31,10 @@ class PolicyGradient(GradientSolver):
         if self.method is pathwise:
             self.require(self.entropy is None, "entropy is for a game whose states can be listed")
             require_smooth(self.game, self.social)
+        else:
+            self.require(
+                self.particles is None, "particles is for a simulator; a listed game's flow is exact"
+            )
 
     def init(self, key: Array) -> GradientState:
         return self.method.init(self, key)
