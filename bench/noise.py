@@ -7,10 +7,12 @@ python -m bench.noise linear_quadratic_mfax beach_bar_mfax krusell_smith cyclic 
 import argparse
 import time
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.tree_util import Partial
 
 import mfjax
@@ -19,14 +21,14 @@ from mfjax.compiling import TunedJit
 PUBLISHED = {"linear_quadratic_mfax": 4, "beach_bar_mfax": 22, "krusell_smith": 0.021}
 
 
-def trained(config, seed: int):
+def trained(config: mfjax.PolicyGradient, seed: int) -> tuple:
     """The result, and the seconds of CPU time that it took."""
     began = time.process_time()
     result = jax.block_until_ready(mfjax.train(config, jax.random.key(100 + seed)))
     return result, time.process_time() - began
 
 
-def foresight(game, policy) -> str:
+def foresight(game: Any, policy: Any) -> str:
     """MFAX's measure: over every path, or over 64 of the economy's with their standard error."""
     if isinstance(game, mfjax.games.KrusellSmith):
         paths = [game.path(shocks) for shocks in np.random.default_rng(0).normal(size=(64, game.horizon))]
@@ -39,7 +41,7 @@ def foresight(game, policy) -> str:
     return f"{scores.mean():.3g}{error}"
 
 
-def peer_game(name: str, seed: int, **settings) -> None:
+def peer_game(name: str, seed: int, **settings: Any) -> None:
     game = mfjax.make(name)
     config = mfjax.PolicyGradient(game, **settings)
     result, seconds = trained(config, seed)
@@ -60,11 +62,11 @@ def update(seed: int) -> None:
     print(f"an update on the economy: {np.median(seconds):.2f} s", flush=True)
 
 
-def _cyclic_reward(base, payoffs, t, mu, z):
+def _cyclic_reward(base: Array, payoffs: Array, t: Array, mu: Array, z: Array) -> Array:
     return base[z] + (payoffs[z] @ mu)[:, None]
 
 
-def _moves(table, t, mu, z):
+def _moves(table: Array, t: Array, mu: Array, z: Array) -> Array:
     return table[z]
 
 
@@ -120,6 +122,7 @@ def starts(seed: int) -> None:
 
 
 TASKS = {name: partial(peer_game, name) for name in PUBLISHED} | {
+    "krusell_smith": partial(peer_game, "krusell_smith", eval_every=1000),  # Its interval is slow to find.
     "race": partial(peer_game, "linear_quadratic_mfax", iterations=200),
     "plain": partial(peer_game, "linear_quadratic_mfax", entropy=0.0),
     "forgetful": partial(peer_game, "linear_quadratic_mfax", memory=False),

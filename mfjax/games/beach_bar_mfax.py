@@ -21,7 +21,7 @@ class BeachBarMFAX(LineGame):
     """
 
     size: int = count(default=101, low=4)
-    reach = 5
+    reach: int = count(default=5)
     bar: int | None = count(default=None)
     """The bar's cell. By default it is drawn evenly from the middle half of the beach."""
     slip_chances: Array = array(default=(0.05, 0.1, 0.7, 0.1, 0.05))

@@ -120,7 +120,7 @@ class TowerPolicy(CrowdPolicy):
         cls, game: Game, torso: nn.Module, watcher: Watcher, sees: bool, looks_around: bool, key: Array
     ) -> Self:
         # For the errors that it explains, such as a torso with dropout.
-        jax.eval_shape(ActionScores(torso, dueling=False).first_variables, key, game)
+        jax.eval_shape(ActionScores(torso, dueling=False).first_variables, key, game.with_some_noise())
         (state_key, context_key), states, zero = jax.random.split(key), StateTower(torso), jnp.zeros((), int)
         constants = dict(states.init(state_key, game, zero, zero))
         features = states.table(constants, game)
