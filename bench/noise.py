@@ -1,4 +1,4 @@
-"""`PolicyGradient` on listed games. No default was chosen on the generated games or the seeds used here.
+"""`PolicyGradient` on listed games. The defaults were chosen on other generated games and other seeds.
 
 taskset -c 0 python -m bench.noise race update    # Timings; each wants a fresh process and a quiet core.
 python -m bench.noise linear_quadratic_mfax beach_bar_mfax krusell_smith cyclic starts --seeds 3

@@ -200,7 +200,7 @@ class TowerPolicy(CrowdPolicy):
     def _standard(self, game: Game, view: Array) -> Array:
         # A game's own view matters however little it varies, but most features of a whole crowd do not.
         # Beside the surroundings they start faint, or the network would learn its few starts by heart.
-        floor = 1e-4 * self.centre**2 + 1e-6 if game.hides else 10 if self.looks_around else 0.1
+        floor = 1e-4 * self.centre**2 + 1e-6 if game.hides else 100 if self.looks_around else 0.1
         return (view - self.centre) * jax.lax.rsqrt(self.variance + floor)
 
 

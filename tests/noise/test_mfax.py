@@ -144,6 +144,15 @@ def test_fast_kernels_agree_with_the_outcomes_that_agents_sample(name, _, noise,
     np.testing.assert_allclose(fast, general, atol=1e-6)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "_", "noise", "parameters"), OTHERS[2:])
+def test_sampled_agents_follow_the_flow_along_a_path(name, _, noise, parameters):
+    game = mfjax.make(name, **parameters)
+    path, uniform = game.path(*noise), mfjax.uniform_policy(game)
+    crowd = mfjax.play(game, uniform, jax.random.key(0), agents=40_000, common=path)
+    np.testing.assert_allclose(crowd.flow, mfjax.flow(game, uniform, common=path), atol=0.012)
+
+
 def test_the_beach_draws_each_bar_and_tosses_one_coin():
     game = mfjax.make("beach_bar_mfax", size=9, horizon=5)
     drawn = {tuple(path) for path in game.common.paths(jax.random.key(0), 200, 5).tolist()}

@@ -101,7 +101,7 @@ def _optimizer(solver: "PolicyGradient") -> Any:
     if given is not None:
         return optax.chain(unit_length(), given(rate) if callable(given) else given)
     # More momentum makes the crowd cycle. An anchor damps that, but would slow the averaging out of noise.
-    damping = [anchored(solver.iterations)] * (solver.game.common is None)
+    damping = [] if solver.watches else [anchored(solver.iterations)]
     return optax.flatten(optax.chain(unit_length(), optax.adam(rate, b1=0.5, b2=0.99), *damping))
 
 
