@@ -78,7 +78,9 @@ def test_the_plain_step_follows_the_derivative_of_the_return(name, social, float
     ("scale", "noises", "iterations"),
     [(1e-4, 2, 200), pytest.param(1e6, 3, None, marks=pytest.mark.slow)],
 )
-def test_it_nears_an_equilibrium_on_a_tree(scale, noises, iterations, quick_compilation):
+def test_it_nears_an_equilibrium_on_a_tree(scale, noises, iterations, request):
+    if iterations:
+        request.getfixturevalue("quick_compilation")
     model, game = generate(7, noises=noises, horizon=2 + noises, drag=0.5, scale=scale)
     result = mfjax.train(mfjax.PolicyGradient(game, iterations=iterations), KEY)
     assert final_share(result) < 0.03
