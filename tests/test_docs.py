@@ -14,6 +14,17 @@ import pytest
 ROOT = Path(__file__).parent.parent
 README, MANUAL = ROOT / "README.md", sorted((ROOT / "docs").glob("*.md"))
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+LONG_PAGES = (
+    "safe",
+    "beyond-tables",
+    "networks",
+    "stationary",
+    "noise",
+    "policy",
+    "daily",
+    "experiments",
+    "solvers",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +44,7 @@ def slow_if_it_trains(value, name):
     return pytest.param(
         value,
         id=name,
-        marks=[pytest.mark.slow] * name.startswith(("safe", "beyond-tables", "networks", "stationary")),
+        marks=[pytest.mark.slow] * name.startswith(LONG_PAGES),
     )
 
 

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.usefixtures("quick_compilation")
 PIGOU = mfjax.make("normal_form", matrix=[[-1, -1], [0, -1]])
 
 
+@pytest.mark.slow
 def test_price_of_anarchy_of_pigous_roads():
     assert mfjax.price_of_anarchy(PIGOU) == pytest.approx(4 / 3, rel=1e-4)
     np.testing.assert_allclose(mfjax.train(mfjax.SocialOptimum(PIGOU), KEY).flow[0, 1, 1:], 0.5, atol=1e-3)

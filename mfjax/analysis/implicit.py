@@ -29,6 +29,9 @@ def logit_equilibrium(game: Game, temperature: Array | float, *, iterations: int
     their memory does not grow with iterations. Without convergence this raises, or under `jit` gives NaN.
     """
     require_enumerable(game, "logit_equilibrium")
+    game.require(
+        game.common is None, "logit_equilibrium does not take common noise; differentiate a run of OMD"
+    )
     if not is_traced(temperature) and not temperature > 0:
         raise ValueError(f"temperature must be > 0, got {temperature}")
     policy = _equilibrium(game, temperature, iterations)

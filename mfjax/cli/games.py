@@ -10,11 +10,26 @@ from types import ModuleType
 from typing import Any
 
 from mfjax.catalog import GAMES
+from mfjax.cli.machine import Machine
+from mfjax.cli.parsing import parse
 from mfjax.config import require_known
 from mfjax.models import Environment
 
 
-def find_game(name: str) -> tuple[type, Callable[..., Any]]:
+def game_and_flags(
+    name: str, flags_for: Callable[[type], type], arguments: list[str], prog: str, about: str | None = None
+) -> tuple[Callable[..., Any], Any]:
+    """A function from changed fields to the game, and the parsed flags. It sets up the machine."""
+    if is_users := ":" in name:  # A user's file may compute as it loads, which fixes devices and precision.
+        parse(Machine, arguments, prog, add_help=False, return_unknown_args=True)[0].set_up()
+    cls, build = _found(name)
+    flags = parse(flags_for(cls), arguments, prog, about)
+    if not is_users:
+        flags.machine.set_up()
+    return build, flags
+
+
+def _found(name: str) -> tuple[type, Callable[..., Any]]:
     """Its class, and a function from changed fields to the game. `Name` is a class, a game, or makes one."""
     source, _, member = name.rpartition(":")
     if not source:

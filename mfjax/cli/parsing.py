@@ -8,12 +8,14 @@ from typing import Any
 import tyro
 
 
-def parse(target: Any, arguments: list[str], prog: str, description: str | None = None) -> Any:
+def parse(
+    target: Any, arguments: list[str], prog: str, description: str | None = None, **options: Any
+) -> Any:
     """`target` called with the flags in `arguments`. A mistake in them is a `ValueError` of one line."""
     complaint = io.StringIO()
     try:
         with contextlib.redirect_stderr(complaint):
-            return tyro.cli(target, args=arguments, prog=prog, description=description)
+            return tyro.cli(target, args=arguments, prog=prog, description=description, **options)
     except SystemExit as stop:
         if not stop.code:
             raise

@@ -10,9 +10,8 @@ from tyro.conf import arg
 
 from mfjax.analysis.solve import solve as solve_game
 from mfjax.cli.flags import flags_of, given, group
-from mfjax.cli.games import find_game
+from mfjax.cli.games import game_and_flags
 from mfjax.cli.machine import Machine
-from mfjax.cli.parsing import parse
 from mfjax.runs import save
 from mfjax.runs.directory import Directory
 
@@ -27,15 +26,15 @@ class SolveFlags:
     """The most for each stage of the search."""
 
 
+def _all_flags(game: type) -> type:
+    groups = [group("game", flags_of(game, several=False), "game"), group("machine", Machine, "")]
+    return dataclasses.make_dataclass("Flags", groups, bases=(SolveFlags,))
+
+
 def solve(name: str, arguments: list[str]) -> None:
-    cls, build = find_game(name)
-    groups = [group("game", flags_of(cls, several=False), "game"), group("machine", Machine, "")]
-    flags = parse(
-        dataclasses.make_dataclass("Flags", groups, bases=(SolveFlags,)), arguments, f"mfjax solve {name}"
-    )
+    build, flags = game_and_flags(name, _all_flags, arguments, f"mfjax solve {name}")
     if flags.out:
         Directory(flags.out).require_empty()
-    flags.machine.set_up()
     game = build(**{field: values[0] for field, values in given(flags.game).items()})
     result = solve_game(game, tolerance=flags.tolerance, iterations=flags.iterations)
     print(result.verdict)

@@ -4,6 +4,7 @@ import dataclasses
 import shlex
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,9 +15,8 @@ from mfjax.cli import report
 from mfjax.cli.control import ConstraintFlags, TripsFlags
 from mfjax.cli.fields import parameters
 from mfjax.cli.flags import flags_of, given, group
-from mfjax.cli.games import find_game
+from mfjax.cli.games import game_and_flags
 from mfjax.cli.machine import Machine
-from mfjax.cli.parsing import parse
 from mfjax.config import require_known
 from mfjax.runs import sweep
 from mfjax.runs.hosts import is_leader
@@ -39,12 +39,9 @@ class RunFlags:
 def train(solver: str, game: str, arguments: list[str], several: bool) -> None:
     """With `several`, the flags that are given more than one value form a grid."""
     require_known("solver", solver, SOLVERS)
-    game_class, build = find_game(game)
     prog = f"mfjax {'sweep' if several else 'train'} {solver} {game}"
-    flags = parse(
-        _all_flags(SOLVERS[solver], game_class, several), arguments, prog, _summary(SOLVERS[solver])
-    )
-    flags.machine.set_up()
+    flags_for = partial(_all_flags, SOLVERS[solver], several=several)
+    build, flags = game_and_flags(game, flags_for, arguments, prog, _summary(SOLVERS[solver]))
     config, grid = _experiment(SOLVERS[solver], build, flags)
     if grid and not several:
         raise ValueError("several values of a flag need `mfjax sweep` in place of `mfjax train`")

@@ -14,7 +14,6 @@ from mfjax.meanfield.tables import walk
 from mfjax.meanfield.tree import Tree, entries
 from mfjax.models import Game, Simulator
 
-_PATHS = 64
 _STARTS = 16
 
 
@@ -38,7 +37,7 @@ def score(game: Game, policy: Policy, key: Array, starts: Array | None = None) -
         game, flow, table = _exactly(game, policy)
         welfare = game.weigh(exact.value(game, flow, table)).sum()
         return {"exploitability": exact.exploitability(game, flow, table), "welfare": welfare}
-    lower, _, upper = interval(game, policy, key, _PATHS)
+    lower, _, upper = interval(game, policy, key, _paths(game))
     welfare = game.weigh(_sampled(game, policy, key)[1]).sum()
     return {"exploitability_lower_bound": lower, "exploitability_upper_bound": upper, "welfare": welfare}
 
@@ -48,6 +47,11 @@ def mean_flow(game: Game, policy: Policy, key: Array) -> Array:
     if is_exact(game):
         return exact.public_flow(*_exactly(game, policy)[:2])
     return exact.public_flow(game, _sampled(game, policy, key)[0])
+
+
+def _paths(game: Game) -> int:
+    """Fewer in a large game, where scoring would take longer than training."""
+    return 64 if game.periods * game.num_populations * game.num_states * game.num_actions <= 2**20 else 16
 
 
 def _exactly(game: Game, policy: Policy) -> tuple[Game, Array, Array]:
@@ -65,5 +69,5 @@ def _sampled(game: Game, policy: Policy, key: Array) -> tuple[Array, Array]:
         flow, table, _ = course(game.along(path), policy)
         return flow, exact.value(game.along(path), flow, table)
 
-    flows, values = jax.lax.map(along, game.common.paths(key, _PATHS, game.periods))
+    flows, values = jax.lax.map(along, game.common.paths(key, _paths(game), game.periods))
     return flows.mean(0), values.mean(0)

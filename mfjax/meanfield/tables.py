@@ -70,10 +70,14 @@ class TreePolicy(CrowdPolicy):
         child = jnp.where(follows.any() & (node >= 0), jnp.asarray(self.children)[node, follows.argmax()], -1)
         return jnp.where(t == 0, jnp.asarray(self.roots)[z], child).astype(int)
 
+    @jax.jit
+    def _nodes(self, path: Array) -> Array:
+        steps = self.times, path[:-1]
+        return jax.lax.scan(lambda node, now: (self._after(node, *now),) * 2, jnp.zeros((), int), steps)[1]
+
     def rows(self, path: Array) -> Array:
         """[T, P, S, A]: the tables along `path`."""
-        steps = self.times, path[:-1]
-        nodes = jax.lax.scan(lambda node, now: (self._after(node, *now),) * 2, jnp.zeros((), int), steps)[1]
+        nodes = self._nodes(path)
         if not is_traced(nodes) and nodes.min() < 0:
             raise ValueError(f"the noise cannot take the path {path}")
         return jnp.where(nodes[:, None, None, None] >= 0, jnp.asarray(self.table)[nodes], jnp.nan)

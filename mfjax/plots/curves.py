@@ -99,8 +99,14 @@ def _draw(axes: Axes, runs: Runs, metric: str, name: str | None = None) -> None:
         axes.plot(x, median, color=colour, marker="o" if len(x) == 1 else None, label=label, gid=_OURS)
         for band in ((lowest, highest), (low, high)):
             axes.fill_between(x, *band, color=colour, alpha=0.15, linewidth=0)
-    # Exploitability spans decades, and rounding can put it just below 0.
-    if "exploitability" in metric and (values > 0).any() and np.nanmax(values) > 10 * np.nanmin(values):
+    # Exploitability spans decades, and rounding can put it just below 0. A lower bound is often 0 itself.
+    is_bound = metric in ("approximate_exploitability", "exploitability_lower_bound") and (values == 0).any()
+    if (
+        "exploitability" in metric
+        and not is_bound
+        and (values > 0).any()
+        and np.nanmax(values) > 10 * np.nanmin(values)
+    ):
         axes.set_yscale("log", nonpositive="mask")
     axes.set(xlabel=runs.unit, ylabel=verbatim(metric.replace("_", " ")))
     whole_ticks(axes)

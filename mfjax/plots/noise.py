@@ -1,5 +1,6 @@
 """The crowd along several paths of common noise."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ from mfjax.plots.view import View
 _PATHS = 5
 _AGENTS = 4000
 _COLUMNS = 3
+_STYLES = ("-", "--", ":", "-.")
 
 
 def noise_paths(game: Simulator, policy: Any, common: Any = None) -> Figure:
@@ -44,9 +46,13 @@ def noise_paths(game: Simulator, policy: Any, common: Any = None) -> Figure:
     figure, grid = panels(-(-count // _COLUMNS), min(count, _COLUMNS), 3.4, 2.6)
     for axes, (name, values) in zip(grid.flat, curves.items(), strict=False):
         for number, line in enumerate(values):
-            axes.plot(line.reshape(len(line), -1), color=f"C{number}")
+            for column, style in zip(line.reshape(len(line), -1).T, itertools.cycle(_STYLES)):
+                axes.plot(column, color=f"C{number}", linestyle=style)
         axes.set(xlabel="t", ylabel=name)
         whole_ticks(axes)
+    if isinstance(game, Game) and not maps and (shown := len(views[0].flow)) > 1:
+        names = [views[0].population_name(row) for row in range(shown)]
+        figure.legend(grid.flat[count - 1].lines[:shown], names, loc="outside lower center", ncols=shown)
     if maps:
         row, last = grid.ravel()[len(curves) : count], np.stack([view.flow[:, -1].mean(0) for view in maps])
         heat_maps(figure, row, maps[0], last, colour_scale(last))

@@ -124,8 +124,10 @@ def rebuild(description: Any, arrays: Mapping[str, Any]) -> Any:
 
 
 def _unknown(kind: str, name: str) -> ValueError:
-    why = "your own code" if name.startswith(_USER) else "not part of this version of mfjax"
-    return ValueError(f"the {kind} {name!r} is {why}")
+    if not name.startswith(_USER):
+        return ValueError(f"the {kind} {name!r} is not part of this version of mfjax")
+    part = "a rule of the game" if name.lower() == f"{_USER}partial" else f"the {kind} {name!r}"
+    return ValueError(f"{part} is your own code")
 
 
 def salvage(description: Any, arrays: Mapping[str, np.ndarray]) -> Any:

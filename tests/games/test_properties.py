@@ -13,8 +13,15 @@ from tests.helpers import KEY, monotone_game, random_policy, reference
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 BENCH_MFG = [case["game"] for case in reference("bench_mfg").values()]
-NAMES = {name: pytest.param(name, marks=[pytest.mark.slow] * (name in BENCH_MFG)) for name in GAMES}
-ENUMERABLE = [NAMES[name] for name, kind in GAMES.items() if issubclass(kind, mfjax.Game)]
+NOISY = [name for name, kind in GAMES.items() if kind.common is not mfjax.Simulator.common]
+NAMES = {
+    name: pytest.param(name, marks=[pytest.mark.slow] * (name in [*BENCH_MFG, *NOISY, "aiyagari"]))
+    for name in GAMES
+}
+# tests/noise follows the noisy ones along a path.
+ENUMERABLE = [
+    NAMES[name] for name, kind in GAMES.items() if issubclass(kind, mfjax.Game) and name not in NOISY
+]
 
 
 @pytest.mark.parametrize("name", NAMES.values())

@@ -32,7 +32,7 @@ def wary(history, mu):
     return weights / weights.sum(1, keepdims=True)
 
 
-@pytest.mark.parametrize(("noises", "late"), [(3, True), (2, False)])
+@pytest.mark.parametrize(("noises", "late"), [(3, True), pytest.param(2, False, marks=pytest.mark.slow)])
 def test_scores_equal_a_recursion_over_histories(noises, late, float64):
     model, game = generate(1, noises=noises, drag=0.7, late=late)
     gap, value = brute_force(model, game, wary)
@@ -40,6 +40,7 @@ def test_scores_equal_a_recursion_over_histories(noises, late, float64):
     assert mfjax.value(game, Wary())[0] == pytest.approx(value, rel=1e-10)
 
 
+@pytest.mark.slow
 def test_the_paths_average_to_the_tree_and_foresight_gains():
     model, game = generate(2, horizon=3, drag=0.5)
     paths = np.array(list(itertools.product(range(2), repeat=4)))
@@ -72,6 +73,7 @@ def test_solve_finds_an_equilibrium_that_ignores_the_future():
         mfjax.tabulate(game, result.policy, common=[0, 0, 0, 0, 0])
 
 
+@pytest.mark.slow
 def test_noise_that_no_rule_reads_changes_nothing():
     plain, noisy = monotone_game(), monotone_game(common=mfjax.MarkovNoise([0.3, 0.7], np.full((2, 2), 0.5)))
     first, second = (mfjax.train(mfjax.FictitiousPlay(game, 5), KEY) for game in (plain, noisy))

@@ -2,6 +2,7 @@ import contextlib
 import io
 import os
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -81,7 +82,7 @@ def test_a_game_with_common_noise_is_drawn_along_several_paths(command, tmp_path
 
 
 MINE = """
-import jax.numpy as jnp, mfjax
+import sys, jax.numpy as jnp, mfjax
 from mfjax.config import real
 
 class Queue(mfjax.Game):
@@ -97,6 +98,7 @@ class Queue(mfjax.Game):
         return -0.5 * state - self.price * action
 
 cheap = Queue(price=0.1)
+assert jnp.ones(()).dtype == ("float64" if "--float64" in sys.argv else "float32")
 """
 
 
@@ -129,6 +131,22 @@ def test_a_users_game_is_solved_trained_and_compared(command, tmp_path, monkeypa
     assert (tmp_path / command("plot solved trained").strip()).stat().st_size > 10_000
     with pytest.raises(SystemExit, match="already holds results"):
         command("solve mine.py:Queue --out solved")
+
+
+@pytest.mark.slow
+def test_a_users_file_may_compute_as_it_loads(environment, tmp_path):
+    (tmp_path / "mine.py").write_text(MINE)
+    line = [
+        sys.executable,
+        "-m",
+        "mfjax",
+        "solve",
+        f"{tmp_path}/mine.py:cheap",
+        "--game.price",
+        "1",
+        "--float64",
+    ]
+    assert subprocess.check_output(line, env=environment, text=True).startswith("converged")
 
 
 def test_from_a_file_of_trips_to_pictures(command, tmp_path):

@@ -69,6 +69,7 @@ def test_a_new_seed_trains_alone(tmp_path, assert_same):
     assert_same(runs, mfjax.sweep(config, [4, 5]), rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_without_its_state_a_run_starts_again(tmp_path, assert_same):
     mfjax.sweep(mfjax.OMD(GAME, 2), directory=tmp_path)
     shutil.rmtree(tmp_path / "states")

@@ -69,6 +69,7 @@ class Lean(mfjax.Policy):
         return jax.nn.softmax((state + t) * jnp.arange(3))
 
 
+@pytest.mark.slow
 def test_an_exported_policy_runs_without_mfjax(tmp_path):
     game, expected = mfjax.make("continuous_linear_quadratic", actions=3), jax.nn.softmax(1.3 * np.arange(3))
     np.testing.assert_allclose(mfjax.act(game, Lean(), 1, 0.3), expected, rtol=1e-5)
@@ -101,6 +102,7 @@ def test_an_action_is_asked_within_range():
         mfjax.act(GAME, mfjax.uniform_policy(GAME), 3, 0)
 
 
+@pytest.mark.slow
 def test_a_sweep_takes_a_list_of_settings_and_several_solvers(tmp_path):
     runs = mfjax.sweep(
         mfjax.OMD(GAME, 3), grid=[{"learning_rate": 0.5}, {"aversion": 2.0}], directory=tmp_path / "a"

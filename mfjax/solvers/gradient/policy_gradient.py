@@ -23,6 +23,13 @@ class PolicyGradient(GradientSolver):
     def method(self) -> ModuleType:
         return tables if isinstance(self.game, Game) else pathwise
 
+    @property
+    def num_paths(self) -> int:
+        """Few paths blur the answer to the noise, so a short simulator gets as many steps as a long one."""
+        if self.paths or self.method is tables or not self.watches:
+            return super().num_paths
+        return min(max(200 // (self.game.periods * self.game.num_populations), 8), 32)
+
     def defaults(self) -> dict[str, Any]:
         return self.method.DEFAULTS
 
