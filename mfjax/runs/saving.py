@@ -48,6 +48,7 @@ def save(directory: str | os.PathLike, config: Solver | Game, result: Result) ->
     identity.description["saved"] = (
         True  # It has no state and perhaps other keys, so no sweep may go on from it.
     )
+    store.require_empty()  # Also before the claim, which would take a longer run for an extension.
     with store.claimed(identity):
         store.require_empty()
         names = jax.tree.unflatten(jax.tree.structure(outcome), map(Stored, arrays))

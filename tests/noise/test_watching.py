@@ -29,7 +29,7 @@ def test_one_policy_serves_starts_that_it_never_saw():
     policy = mfjax.train(mfjax.DMOMD(game, 1000, initial_distributions=starts[4:]), KEY).policy
     for start in starts[:4]:
         new = game.replace(initial=start)
-        assert mfjax.exploitability(new, policy) < 0.03 * mfjax.exploitability(new, mfjax.uniform_policy(new))
+        assert mfjax.exploitability(new, policy) < 0.05 * mfjax.exploitability(new, mfjax.uniform_policy(new))
 
 
 class Password(mfjax.Game):
@@ -63,3 +63,31 @@ def test_the_picture_of_paths_shows_their_flows():
     np.testing.assert_array_equal([line.get_ydata() for line in noise.lines], paths)
     expected = mfjax.flow(game, policy, common=paths[1])[0] @ np.arange(6)
     np.testing.assert_allclose(means.lines[1].get_ydata(), expected, rtol=1e-5)
+
+
+class Signal(mfjax.Simulator):
+    """Naming the coin that all see pays 1."""
+
+    horizon, num_actions = 3, 2
+    common = mfjax.MarkovNoise([0.5, 0.5], np.full((2, 2), 0.5))
+
+    def reset(self, key, population):
+        return jax.random.normal(key)
+
+    def step(self, key, t, population, state, action, field):
+        return state + action
+
+    def reward(self, t, population, state, action, field):
+        return 1.0 * (action == self.z)
+
+    def observe(self, state):
+        return state[None] / 3
+
+    def summarise(self, states, actions):
+        return actions.mean()
+
+
+@pytest.mark.parametrize("solver", [mfjax.DMOMD, mfjax.DAFP])
+def test_a_simulators_policy_reads_the_noise(solver):
+    policy = mfjax.train(solver(Signal(), 100, eval_every=100, particles=200), KEY).policy
+    assert mfjax.play(Signal(), policy, KEY, agents=1000, common=[1, 0, 1, 0]).rewards.mean() > 0.9

@@ -53,8 +53,9 @@ def test_twice_extended_equals_uninterrupted(name, tmp_path, assert_same):
     first = mfjax.sweep(short, directory=tmp_path)
     mfjax.sweep(middle, directory=tmp_path)
     runs, rows = new_rows(long, 1, None, tmp_path)
-    assert rows == 3 and runs.finished.all()
-    old = first.metrics[first.objective]
+    redone = name == "interiorpoint"  # Its last iteration is unlike the others.
+    assert rows == 3 + redone and runs.finished.all()
+    old = first.metrics[first.objective][..., : -1 if redone else None]
     np.testing.assert_array_equal(runs.metrics[runs.objective][..., : old.shape[2]], old)
     if name not in SCHEDULED:
         assert_same(runs, mfjax.sweep(long), rtol=1e-4, atol=1e-6)

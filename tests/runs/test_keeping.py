@@ -38,7 +38,7 @@ def test_a_saved_result_loads_with_the_users_game(tmp_path):
     with pytest.raises(ValueError, match="not made with the code that you passed"):
         mfjax.load(tmp_path, own_game(2.0))
     with pytest.raises(ValueError, match="already holds results"):
-        mfjax.save(tmp_path, config, result)
+        mfjax.save(tmp_path, config.replace(iterations=9), result)
     with pytest.raises(ValueError, match="different experiment"):
         mfjax.sweep(config, directory=tmp_path)
 

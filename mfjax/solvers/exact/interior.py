@@ -41,6 +41,11 @@ class InteriorPoint(Proposer):
     in_passing: float = real(default=0.0, low=0)
     """The weight in its score of losses in states that the crowd only passes through."""
 
+    @property
+    def whole_steps(self) -> int:
+        """The last iteration ends the search, which that of a longer run would not."""
+        return max(self.iterations - 1, 0) // self.interval + 1
+
     def weight_in_passing(self, iteration: Array) -> float:
         return self.in_passing
 
