@@ -9,7 +9,7 @@ import pytest
 import mfjax
 from mfjax.config import count
 from mfjax.games import GAMES
-from mfjax.meanfield.policies import TablePolicy
+from mfjax.meanfield.policies import as_policy
 from mfjax.meanfield.sampling import Episodes
 from mfjax.parts.retrace import Visit, endless_retrace
 from mfjax.parts.targets import BELLMAN
@@ -107,7 +107,7 @@ def test_approximate_exploitability_is_near_the_true_one():
         game = monotone_game(horizon=None, discount=discount)
         policy = random_policy(game)
         estimate = BestResponse(game, rounds=60, particles=5000).gain_over(
-            TablePolicy(policy), jax.random.key(1)
+            as_policy(game, policy), jax.random.key(1)
         )
         np.testing.assert_allclose(
             estimate.lower_bound + 3 * estimate.standard_error, mfjax.exploitability(game, policy), rtol=0.05
