@@ -79,12 +79,9 @@ def _search(stages: Stages) -> Result:
         elif isinstance(solver, InteriorPoint) and solver.initial_policy is None:
             # So that both of its stages are one program.
             solver = solver.replace(initial_policy=uniform_policy(solver.game))
-        known = result is not None and not is_traced(result)
-        best = (
-            f", from an exploitability of {result.metrics['exploitability'][-1]:.2g}"
-            if result and known
-            else ""
-        )
+        best = ""
+        if result is not None and not is_traced(result):
+            best = f", from an exploitability of {result.metrics['exploitability'][-1]:.2g}"
         with clock(f"solve: {type(solver).__name__}{best}", wanted=not is_traced(solver)):
             more = _run(solver)
         later, done = more.metrics | {"iteration": more.metrics["iteration"] + done}, done + solver.iterations

@@ -79,4 +79,4 @@ def _actor(game: Any, policy: Any, common: Any) -> Callable[[Array, Any, Array],
 
 @jax.jit
 def _memories(game: Any, policy: Policy) -> Any:
-    return live(game, policy, jax.random.key(0), _AGENTS)[0].memories
+    return live(game, policy, jax.random.key(0), _AGENTS).memories

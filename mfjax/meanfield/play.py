@@ -55,7 +55,7 @@ def _play(game: Any, policy: Policy, key: Array, agents: int, steps: int | None)
     if game.common is not None and game.circumstances.path is None:
         drawn = game.common.paths(jax.random.fold_in(key, 1), 1, game.periods)
         game = game.along(jax.tree.map(lambda leaf: leaf[0], drawn))
-    episodes, _ = live(game, policy, key, agents, steps)
+    episodes = live(game, policy, key, agents, steps)
     states, actions, rewards = jax.tree.map(lambda array: array.swapaxes(0, 1), episodes[:3])
     faulty = jnp.isnan(rewards).any()
 

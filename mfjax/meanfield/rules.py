@@ -22,6 +22,11 @@ def mean_field(mu: Array, policy: Array) -> MeanField:
     return MeanField(mu, jnp.swapaxes(mu[..., None, :] * policy, -1, -2))
 
 
+def fields_of(flow: Array, policy: Array) -> MeanField:
+    """[T + 1, ...]: the crowd at each time. Nobody acts at T, so the last policy stands in there."""
+    return mean_field(flow, jnp.concatenate([policy, policy[-1:]]))
+
+
 @traced_once
 def start(game: Game) -> Array:
     """[P, S]: μ_0. NaN if that is no distribution, or if some state has no legal action."""

@@ -11,7 +11,7 @@ from jax import Array
 
 from mfjax.indexing import probe, strictly
 from mfjax.meanfield import rules
-from mfjax.meanfield.policies import Policy, Recalled, over_legal_or_nan
+from mfjax.meanfield.policies import Policy, over_legal_or_nan
 from mfjax.meanfield.unroll import Watched, times, unroll
 from mfjax.models import Game, MeanField, Simulator
 from mfjax.models.tabular import TabularGame
@@ -222,12 +222,9 @@ def roll_out(
     return episodes._replace(rewards=episodes.rewards.at[-1].add(game.discount * ending.rewards))
 
 
-def live(
-    game: Simulator, policy: Policy, key: Array, agents: int, steps: int | None = None
-) -> tuple[Episodes, Policy]:
-    """Agents who are themselves the crowd follow any `policy`. Also the plain policy that it came to."""
-    episodes = roll_out(game, follow(game, policy), key, agents, steps=steps, watcher=policy)
-    return episodes, Recalled(policy, episodes.memories)
+def live(game: Simulator, policy: Policy, key: Array, agents: int, steps: int | None = None) -> Episodes:
+    """Agents who are themselves the crowd follow any `policy`."""
+    return roll_out(game, follow(game, policy), key, agents, steps=steps, watcher=policy)
 
 
 def crowd_fields(game: Simulator, behaviour: Behaviour, key: Array, agents: int, steps: int) -> Any:

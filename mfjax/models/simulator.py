@@ -138,6 +138,10 @@ class Simulator(Environment):
         """This listed game from another μ_0 [P, S]."""
         return self if law is None else self._in(start=law)
 
+    def within(self, history: Circumstances) -> Self:
+        """This game with the noise and the start of one drawn `history`."""
+        return self.along(history.path).starting(history.start)
+
     def given(self, z: Any, next_z: Any = None) -> Self:
         """The rules of one step, with its noise."""
         return self._in(path=None, z=z, next_z=next_z)

@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from mfjax.models import Simulator
 from mfjax.parts.actor import Actor, Sight, at
+from mfjax.parts.pacing import warm_then_falling
 from mfjax.parts.q_learning import Optimizer
 from mfjax.parts.scenes import over_steps
 
@@ -26,10 +27,7 @@ class Descent(NamedTuple):
 
     @property
     def _built(self) -> Any:
-        def rate(step: Any) -> Any:
-            warmth = jnp.minimum((step + 1) / 10, 1)
-            return self.learning_rate * warmth * (1 - step / max(self.steps, 1)) ** self.power
-
+        rate = warm_then_falling(self.learning_rate, self.steps, self.power)
         if self.optimizer is None:
             return optax.flatten(optax.adam(rate, b1=0.8, b2=0.95, eps=1e-12))
         return self.optimizer(rate) if callable(self.optimizer) else self.optimizer

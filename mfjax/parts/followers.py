@@ -74,11 +74,7 @@ def exact_crowd(game: Game, policy: NetworkPolicy) -> Followers:
     """With the exact flow."""
     crowd = Followers(policy, None, over_situations(game, partial(policy.scores, game)))
     table = crowd.table(game)
-    return crowd._replace(fields=_fields(exact.forward(game, table), table))
-
-
-def _fields(flow: Array, table: Array) -> MeanField:
-    return rules.mean_field(flow, jnp.concatenate([table, table[-1:]]))
+    return crowd._replace(fields=rules.fields_of(exact.forward(game, table), table))
 
 
 def watched_crowds(
@@ -89,8 +85,8 @@ def watched_crowds(
     def crowd(game: Any, key: Array) -> tuple[Any, Any]:
         if particles is None:
             flow, table, memories = course(game, policy)
-            return _fields(flow, table), memories
-        episodes, _ = live(game, policy, key, particles)
+            return rules.fields_of(flow, table), memories
+        episodes = live(game, policy, key, particles)
         return episodes.fields, episodes.memories
 
     fields, seen = over_histories(game, circumstances, crowd, keys)
@@ -127,7 +123,7 @@ def onlookers(game: Simulator, policy: NetworkPolicy, crowd: Followers) -> Follo
     def flow(own: Game, _: Any, __: Array, first: Array) -> MeanField:
         scores = over_situations(game, lambda t, p, x: few.scores(game, t, first + p, x))
         table = Followers(policy, None, scores).table(game)
-        return _fields(exact.forward(own, table), table)
+        return rules.fields_of(exact.forward(own, table), table)
 
     return few._replace(fields=crowd.sights.in_each(game, flow, None, jax.random.key(0)))
 

@@ -8,13 +8,13 @@ import optax
 from jax import Array
 
 
-def remaining(step: Any, steps: int) -> Array:
+def remaining(step: Any, steps: int, power: int = 2) -> Array:
     """A share that falls from 1 to 0 over the run."""
-    return (1 - step / max(steps, 1)) ** 2
+    return (1 - step / max(steps, 1)) ** power
 
 
-def warm_then_falling(learning_rate: Any, steps: int) -> Callable[[Any], Array]:
-    return lambda step: learning_rate * jnp.minimum((step + 1) / 10, 1) * remaining(step, steps)
+def warm_then_falling(learning_rate: Any, steps: int, power: int = 2) -> Callable[[Any], Array]:
+    return lambda step: learning_rate * jnp.minimum((step + 1) / 10, 1) * remaining(step, steps, power)
 
 
 def unit_length() -> optax.GradientTransformation:

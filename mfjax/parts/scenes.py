@@ -35,7 +35,7 @@ class Scene(NamedTuple):
 
     def of(self, game: Simulator) -> Simulator:
         """`game` with this history's noise and start."""
-        return game.along(self.circumstances.path).starting(self.circumstances.start)
+        return game.within(self.circumstances)
 
 
 def scene_of(game: Simulator, policy: Policy, key: Array, agents: int, fully: bool = False) -> Scene:
@@ -43,7 +43,7 @@ def scene_of(game: Simulator, policy: Policy, key: Array, agents: int, fully: bo
     states = actions = values = None
     if isinstance(game, Game):
         crowds, table, memories = course(game, policy)
-        fields = rules.mean_field(crowds, appended(table, table[-1]))
+        fields = rules.fields_of(crowds, table)
     else:
         episodes, ending = Agents(game, agents).walk(follow(game, policy), key, policy)
         crowds = states = appended(episodes.states, ending.states)

@@ -135,9 +135,7 @@ class Sights(NamedTuple):
 
 def over_histories(game: Simulator, circumstances: Circumstances, function: Callable, *arrays: Any) -> Any:
     """`function(game, *entries)` in each history."""
-    return jax.vmap(lambda own, *entries: function(game.along(own.path).starting(own.start), *entries))(
-        circumstances, *arrays
-    )
+    return jax.vmap(lambda own, *entries: function(game.within(own), *entries))(circumstances, *arrays)
 
 
 def side_by_side(steps: Array) -> Array:

@@ -41,9 +41,8 @@ class Watcher(nn.Module):
         clock = [ramps(t, periods)] * self.knows_time
         seen = dense(self.width, jnp.concatenate([view, *clock]))
         seen = jnp.where(seen > 0, seen, self.leak * seen)
-        if (
-            self.remembers
-        ):  # A GRU without its reset gate: one product in place of six, which compiles sooner.
+        if self.remembers:
+            # A GRU without its reset gate: one product in place of six, which compiles sooner.
             gate, news = jnp.split(dense(2 * self.width, jnp.concatenate([seen, hidden])), 2)
             hidden += nn.sigmoid(gate - 1) * (jnp.tanh(news) - hidden)
         return hidden, jnp.concatenate([seen, hidden, *clock])

@@ -17,12 +17,11 @@ from mfjax.runs.description import Arrays, holds_user_code, known_parts, label, 
 from mfjax.runs.experiment import Experiment
 from mfjax.runs.extension import inherited, is_extension, run_name
 from mfjax.runs.named import prefixed, under
-from mfjax.runs.releases import completed, migrated_index, release_of, with_gained_state
+from mfjax.runs.releases import migrated_index, release_of, with_gained_state
 from mfjax.runs.rescoring import contradiction
 from mfjax.runs.results import Runs
 from mfjax.runs.settings import combinations, configs_of, lengths, saved_axes
-from mfjax.runs.sources import code_in
-from mfjax.runs.store import CONFIG, INPUTS, Store
+from mfjax.runs.store import CONFIG, INPUTS, Store, experiment_in
 
 RESULTS, METRICS, CHECKPOINTS = "results.npz", "metrics.csv", "checkpoints"
 STATES, EARLIER = "states", "earlier"
@@ -68,7 +67,7 @@ class Directory(Store):
         if not (path / RESULTS).exists():
             raise FileNotFoundError(f"{path} holds no results yet: its sweep has not reached a checkpoint")
         arrays, inputs = self.read_arrays(RESULTS) | known, self.read_arrays(INPUTS) | known
-        experiment = _experiment(manifest, code)
+        experiment = experiment_in(manifest, code)
 
         def value_or_label(description: Any) -> Any:
             if isinstance(description, dict) and "game" in description:
@@ -106,7 +105,7 @@ class Directory(Store):
     def first_lengths(self, code: Any) -> dict[str, int]:
         """By the digests of `lengths`, how long each setting was when it was first run here."""
         manifests = [each.manifest() for each in (*self.stages(), self) if (each.path / CONFIG).exists()]
-        return dict(pair for each in reversed(manifests) for pair in lengths(_experiment(each, code)))
+        return dict(pair for each in reversed(manifests) for pair in lengths(experiment_in(each, code)))
 
     def beginning(self) -> tuple[Any, str]:
         """The description of the config that began this directory, and the version of mfjax that did."""
@@ -130,7 +129,7 @@ class Directory(Store):
         if results and not (newest or is_finished(results)):
             warnings.warn(f"{self.path} has no checkpoint, so its unfinished runs start again", stacklevel=2)
         if not (newest or results) and (stages := self.stages()):
-            earlier = _experiment(stages[-1].manifest(), experiment.configs)
+            earlier = experiment_in(stages[-1].manifest(), experiment.configs)
             return inherited(experiment, earlier, stages[-1].read_arrays(RESULTS), self._states)
         return with_gained_state(newest or results or {})
 
@@ -192,11 +191,11 @@ class Directory(Store):
 
     def _require_same(self, saved: dict[str, Any], given: dict[str, Any], described: Any) -> bool:
         """An earlier stage is answered from its own folder, and a larger experiment takes over."""
-        begun, wanted = _experiment(saved, described), given["experiment"]
+        begun, wanted = experiment_in(saved, described), given["experiment"]
         if not self._differences(begun, wanted):
             return super()._require_same(saved, given, described)
         for stage in self.stages():
-            if not self._differences(_experiment(stage.manifest(), described), wanted):
+            if not self._differences(experiment_in(stage.manifest(), described), wanted):
                 vars(self).update(vars(stage))
                 return super()._require_same(self.manifest(), given, described)
         if not is_extension(begun, wanted):
@@ -231,12 +230,6 @@ class Directory(Store):
         if not found and orders[0] != orders[1]:
             return [f"the order of the grid is {orders[0]} there and {orders[1]} here"]
         return found
-
-
-def _experiment(manifest: dict[str, Any], code: Any) -> dict[str, Any]:
-    """Its description, with the fields that classes have gained since."""
-    classes = [part for part in code_in(code) if isinstance(part, type)]
-    return completed(manifest["experiment"], release_of(manifest), classes)
 
 
 def _copy(source: Path, file: BinaryIO) -> None:

@@ -39,8 +39,7 @@ class Group:
     def __init__(self, settings: list[int], configs: list[Solver], seeds: int) -> None:
         self.settings, self.program = settings, Program(configs[0])
         self._columns = list(zip(*map(jax.tree.leaves, configs), strict=True))
-        self.uses_seed = self.program.uses_seed
-        copies = 1 if self.uses_seed else seeds
+        copies = 1 if self.program.uses_seed else seeds
         # Each [runs, copies]: the places in [settings of this group, seeds] that each distinct run fills.
         self.members, self.seeds = np.divmod(np.arange(len(settings) * seeds).reshape(-1, copies), seeds)
 

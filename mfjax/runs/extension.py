@@ -47,7 +47,7 @@ def inherited(experiment: Experiment, earlier: Description, saved: Arrays, state
     for number, group in enumerate(experiment.groups):
         for run, (members, columns) in enumerate(zip(group.members, group.seeds, strict=True)):
             setting = group.settings[members[0]]
-            seed = experiment.seeds[columns[0]] if group.uses_seed else earlier["seeds"][0]
+            seed = experiment.seeds[columns[0]] if group.program.uses_seed else earlier["seeds"][0]
             if new[setting][0] not in places or seed not in earlier["seeds"]:
                 continue
             before, part, row = places[new[setting][0]]
@@ -64,7 +64,7 @@ def inherited(experiment: Experiment, earlier: Description, saved: Arrays, state
             if old[before] == new[setting]:
                 results["steps"][setting, columns] = saved["steps"][before, column]
             else:
-                wanted[run_name(old[before], seed if group.uses_seed else 0)] = number, run
+                wanted[run_name(old[before], seed if group.program.uses_seed else 0)] = number, run
     return results | _cohorts(experiment, results, wanted, states)
 
 

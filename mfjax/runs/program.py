@@ -36,7 +36,7 @@ class Program:
         self.state, self.metrics, self.outcome = map(by_name, (state, metrics, _shapes(finish.out_info)))
         self.outcome_structure: Any = jax.tree.structure(finish.out_info)
 
-    @property
+    @functools.cached_property
     def uses_seed(self) -> bool:
         """Exact solvers don't, so one run serves all their seeds."""
         *leaves, seed = self.begin.in_avals

@@ -150,8 +150,7 @@ class Store:
         return list(differences(saved, given))
 
     def _require_same(self, saved: dict[str, Any], given: dict[str, Any], described: Any) -> bool:
-        classes = [code for code in code_in(described) if isinstance(code, type)]
-        begun = completed(saved["experiment"], release_of(saved), classes)
+        begun = experiment_in(saved, described)
         found, proven = self._differences(begun, given["experiment"]), saved["code"] == given["code"]
         updates = "; ".join(differences(saved["versions"], given["versions"]))
         # Other versions and devices trace the same functions differently, so there the source decides.
@@ -169,6 +168,12 @@ class Store:
         if not proven and "source" not in saved:
             warnings.warn(f"{self.path} has no record of your code's text to compare it with", stacklevel=2)
         return proven
+
+
+def experiment_in(manifest: dict[str, Any], code: Any) -> dict[str, Any]:
+    """Its description, with the fields that our classes and those in `code` have gained since."""
+    classes = [part for part in code_in(code) if isinstance(part, type)]
+    return completed(manifest["experiment"], release_of(manifest), classes)
 
 
 def _sync(folder: Path) -> None:

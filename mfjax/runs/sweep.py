@@ -113,7 +113,8 @@ def _work_through(
         if store and can_grow and cohort.step == group.program.whole_steps:
             settings, seeds = experiment.places(cohort)
             names = [
-                run_name(named[x], seed * group.uses_seed) for x, seed in zip(settings, seeds, strict=True)
+                run_name(named[x], seed * group.program.uses_seed)
+                for x, seed in zip(settings, seeds, strict=True)
             ]
             by_leader(functools.partial(store.keep_state, names, cohort.step, batch.state()))
 

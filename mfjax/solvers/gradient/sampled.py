@@ -93,7 +93,7 @@ def mean_fields(game: Simulator, policy: Policy, key: Array) -> Any:
     paths, weights = _weighted_paths(game, noise_key, count)
 
     def fields(drawn: tuple[Any, Array]) -> Any:
-        return live(game.along(drawn[0]), policy, drawn[1], agents)[0].fields
+        return live(game.along(drawn[0]), policy, drawn[1], agents).fields
 
     def mean(field: Array) -> Array:
         field = field.astype(float)
