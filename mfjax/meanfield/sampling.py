@@ -17,6 +17,7 @@ from mfjax.models import Game, MeanField, Simulator
 from mfjax.models.tabular import TabularGame
 from mfjax.numerics import draw, total
 from mfjax.operators.kernels import distribution_or_nan
+from mfjax.splitting import split
 
 Behaviour = Callable[..., tuple[Array, Any]]
 """(t, population, state) → the probabilities of the actions [A], or under `action_bounds` a distrax
@@ -146,7 +147,8 @@ class Agents(NamedTuple):
         starts = jax.random.split(reset_key, (game.num_populations, self.size))
         keys = jax.random.split(step_key, self._length)
         given = jax.vmap(self._randomness)(keys) if self._draws_ahead else keys
-        return over_crowd(self._reset, starts), given
+        states = over_crowd(self._reset, starts)
+        return split(states, "particles", axis=1) if self.fields is None else states, given
 
     def _reset(self, population: Array, key: Array) -> Any:
         if self.law is None:

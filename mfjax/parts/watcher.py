@@ -12,6 +12,7 @@ from jax import Array
 from mfjax.config import Config, array, choice, count, saved
 from mfjax.models import Game, Simulator
 from mfjax.models.game import ramps
+from mfjax.splitting import split
 
 
 def dense(width: int, inputs: Array, scale: float = 1.0) -> Array:
@@ -98,5 +99,5 @@ class Watching(Config):
             picked = jax.random.permutation(start_key, len(starts))[np.arange(count) % len(starts)]
             starts = jnp.asarray(starts)[picked].reshape(count, game.num_populations, -1)
         return jax.vmap(lambda path, start, key: function(game.along(path).starting(start), key))(
-            paths, starts, jax.random.split(key, count)
+            *split((paths, starts, jax.random.split(key, count)), "paths")
         )

@@ -14,6 +14,19 @@ from jax import Array
 from jax.sharding import PartitionSpec
 
 from mfjax.runs.description import is_key
+from mfjax.splitting import AXES
+
+
+def over_devices[Answer](run: Callable[..., Answer]) -> Callable[..., Answer]:
+    """`run`, for which the axes of the mesh that split one run are automatic, even if they were explicit."""
+
+    def automatic(*arguments: Any) -> Answer:
+        axes = tuple(name for name in jax.sharding.get_abstract_mesh().explicit_axes if name in AXES)
+        if not axes:
+            return run(*arguments)
+        return jax.sharding.auto_axes(run, axes=axes, out_sharding=PartitionSpec())(*arguments)
+
+    return automatic
 
 
 def without_mesh[Answer](run: Callable[..., Answer], *arguments: Any) -> Answer:

@@ -10,7 +10,7 @@ from mfjax.compiling import TunedJit
 from mfjax.dependence import guard_derivative
 from mfjax.meanfield.derivatives import why_no_derivative
 from mfjax.models import Game
-from mfjax.runs.sharding import without_mesh
+from mfjax.runs.sharding import over_devices, without_mesh
 from mfjax.solvers.base import Result, Solver
 from mfjax.solvers.exact.base import ExactSolver
 from mfjax.solvers.exact.search import GoalSeeker
@@ -24,7 +24,7 @@ def train(config: Solver, key: Array) -> Result:
     config = config.on_device()
     run = config if config.differentiable else jax.lax.stop_gradient(config)
     ignores_key = isinstance(config, ExactSolver) and config.is_built_in
-    result = without_mesh(_run, run, None if ignores_key else key)
+    result = without_mesh(over_devices(_run), run, None if ignores_key else key)
     return guard_derivative(result, config, _objection)
 
 
