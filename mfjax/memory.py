@@ -33,17 +33,19 @@ def device_bytes() -> int:
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit") or host_bytes()
 
 
-def require_memory(needed: int, what: str) -> None:
-    """Raise a `ValueError` with both sizes if `needed` bytes exceed a device's."""
-    _require(needed, what, device_bytes(), "device")
+def require_memory(needed: int, what: str, devices: int = 1) -> None:
+    """Raise a `ValueError` with both sizes if `needed` bytes exceed those of so many `devices`."""
+    _require(
+        needed, what, devices * device_bytes(), f"{devices} devices have" if devices > 1 else "device has"
+    )
 
 
 def require_host_memory(needed: int, what: str) -> None:
-    _require(needed, what, host_bytes(), "host")
+    _require(needed, what, host_bytes(), "host has")
 
 
 def _require(needed: int, what: str, available: int, owner: str) -> None:
     if needed > available:
         raise ValueError(
-            f"{what} needs {needed / 2**30:,.1f} GiB or more; the {owner} has {available / 2**30:.1f} GiB"
+            f"{what} needs {needed / 2**30:,.1f} GiB or more; the {owner} {available / 2**30:.1f} GiB"
         )

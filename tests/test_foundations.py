@@ -22,7 +22,7 @@ from mfjax.memory import machine_bytes
 from tests.helpers import KEY
 
 LAYERS = [
-    "snapshot indexing dependence barriers compiling",
+    "snapshot indexing dependence barriers compiling splitting",
     "config memory numerics",
     "operators",
     "models",

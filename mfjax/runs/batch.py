@@ -1,9 +1,8 @@
 """A program compiled for several runs at once: sharded over devices, and vmapped on each."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -28,28 +27,34 @@ class Batch:
     """Room for `width` runs on each of `devices`. Fewer runs are padded with copies of the last.
 
     `shared` and `varied` hold the config's leaves, each in one list and None in the other. A varied leaf has
-    a leading axis of settings.
+    a leading axis of settings. A program with a mesh of its own has one run, which takes all of that mesh.
     """
 
-    def __init__(self, program: Program, shared: list, varied: list, devices: Sequence, width: int) -> None:
+    def __init__(self, shared: list, varied: list, program: Program, devices: Sequence, width: int) -> None:
         self.program, self.size, self._varied = program, len(devices) * width, varied
-        self._mesh = Mesh(np.array(devices), ("runs",))
+        self.mesh = program.mesh or Mesh(np.array(devices), ("runs",))
+        self._by_run = _COPIED if program.mesh else _SPLIT
         self._shared = jax.tree.map(lambda leaf: self._place(leaf, _COPIED), shared)
         self.seat(np.zeros(1, int))
         state, metrics = self._abstract(program.state), self._abstract(program.metrics)
         seeds, bounds = self._sharded(np.zeros(1, np.uint32)), self._bounds(0, 0)
 
-        def lowered(piece: Callable, jaxpr: Any, own: list, common: Any = None) -> Any:
-            return _each_run.lower(piece, jaxpr, self._mesh, self._shared, common, self._own, own)
+        def compiling(piece: Callable, jaxpr: Any, own: list, common: Any = None) -> Future:
+            mesh = None if program.mesh else self.mesh
+            with jax.set_mesh(program.mesh):
+                lowered = _each_run.lower(piece, jaxpr, mesh, self._shared, common, self._own, own)
+            return pool.submit(lowered.compile, compiler_options())
 
-        pieces = [
-            lowered(_call, program.begin, [seeds]),
-            lowered(_loop, program.step, state, bounds),
-            lowered(_call, program.finish, state + metrics),
-        ]
-        compile_piece = operator.methodcaller("compile", compiler_options())
         with ThreadPoolExecutor() as pool:
-            self._begin, self._advance, self._finish = pool.map(compile_piece, pieces)
+            begin = compiling(_call, program.begin, [seeds])
+            if program.mesh:  # The compiler chooses which parts of the state are split.
+                state = [
+                    x.update(sharding=y) for x, y in zip(state, begin.result().output_shardings, strict=True)
+                ]
+            advance = compiling(_loop, program.step, state, bounds)
+            finish = compiling(_call, program.finish, state + metrics)
+        self._begin, self._advance, self._finish = begin.result(), advance.result(), finish.result()
+        self._layout = [like.sharding for like in state]
 
     @property
     def memory(self) -> int:
@@ -69,13 +74,15 @@ class Batch:
 
     def resume(self, state: Arrays) -> None:
         self._state = []
-        for name, like in self.program.state.items():
-            leaf = self._sharded(state[name])
+        for (name, like), sharding in zip(self.program.state.items(), self._layout, strict=True):
+            leaf = self._sharded(state[name], sharding.spec)
             self._state.append(jax.random.wrap_key_data(leaf) if is_key(like) else leaf)
 
     def advance(self, start: int, stop: int) -> Arrays:
         """Take steps start..stop − 1, and return their metrics [runs, stop − start]."""
         self._state, rows = self._advance(self._shared, self._bounds(start, stop), self._own, self._state)
+        if self.program.mesh:
+            self._state = jax.device_put(self._state, self._layout)
         return {name: row[:, : stop - start] for name, row in self._fetch(self.program.metrics, rows).items()}
 
     def state(self) -> Arrays:
@@ -92,16 +99,16 @@ class Batch:
         return {name: to_host(plain(array))[: self._runs] for name, array in zip(names, arrays, strict=True)}
 
     def _place(self, array: np.ndarray, spec: PartitionSpec) -> Array:
-        return jax.make_array_from_callback(array.shape, NamedSharding(self._mesh, spec), array.__getitem__)
+        return jax.make_array_from_callback(array.shape, NamedSharding(self.mesh, spec), array.__getitem__)
 
-    def _sharded(self, array: np.ndarray) -> Array:
-        return self._place(array[np.minimum(np.arange(self.size), len(array) - 1)], _SPLIT)
+    def _sharded(self, array: np.ndarray, spec: PartitionSpec | None = None) -> Array:
+        return self._place(array[np.minimum(np.arange(self.size), len(array) - 1)], spec or self._by_run)
 
     def _bounds(self, start: int, stop: int) -> Array:
         return self._place(np.array([start, stop], jnp.result_type(int)), _COPIED)
 
     def _abstract(self, shapes: Shapes) -> list[jax.ShapeDtypeStruct]:
-        sharding = NamedSharding(self._mesh, _SPLIT)
+        sharding = NamedSharding(self.mesh, self._by_run)
         return [
             jax.ShapeDtypeStruct((self.size, *x.shape), x.dtype, sharding=sharding) for x in shapes.values()
         ]
@@ -109,9 +116,9 @@ class Batch:
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _each_run(
-    piece: Callable, jaxpr: Any, mesh: Mesh, shared: list, common: Any, varied: list, own: list
+    piece: Callable, jaxpr: Any, mesh: Mesh | None, shared: list, common: Any, varied: list, own: list
 ) -> Any:
-    """`piece` for every run. With `shard_map`, devices never wait for one another."""
+    """`piece` for every run. With `shard_map` over a `mesh` of runs, devices never wait for one another."""
 
     def on_device(shared: list, common: Any, *runs: list) -> Any:
         def one_run(varied: list, own: list) -> Any:
@@ -125,6 +132,8 @@ def _each_run(
             lambda leaf: jnp.asarray(leaf)[None], one_run(*jax.tree.map(lambda x: x[0], runs))
         )
 
+    if mesh is None:
+        return on_device(shared, common, varied, own)
     specs = (_COPIED, _COPIED, _SPLIT, _SPLIT)
     sharded = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=_SPLIT, check_vma=False)
     return sharded(shared, common, varied, own)

@@ -7,13 +7,14 @@ from typing import Any, cast
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from mfjax.meanfield.check import check
-from mfjax.memory import require_host_memory, require_memory
+from mfjax.memory import require_host_memory
 from mfjax.models import Environment
 from mfjax.runs.batch import Batch
 from mfjax.runs.description import Arrays, Stored, describe
-from mfjax.runs.devices import fitted
+from mfjax.runs.devices import fitted, require_room
 from mfjax.runs.named import matching, prefixed, under
 from mfjax.runs.program import Program, Shapes, size_of
 from mfjax.runs.results import Runs, tidy
@@ -43,15 +44,14 @@ class Group:
         # Each [runs, copies]: the places in [settings of this group, seeds] that each distinct run fills.
         self.members, self.seeds = np.divmod(np.arange(len(settings) * seeds).reshape(-1, copies), seeds)
 
-    def compile(self, widest: int | None) -> Batch:
+    def compile(self, widest: int | None, mesh: Mesh | None = None) -> Batch:
         """Only the leaves that differ between settings are vmapped."""
         shared, varied = [], []
         for column, like in zip(self._columns, self.program.begin.in_avals, strict=False):
             same = all(leaf is column[0] or np.array_equal(leaf, column[0]) for leaf in column)
             shared.append(np.asarray(column[0], like.dtype) if same else None)
             varied.append(None if same else np.asarray(column, like.dtype))
-        build = functools.partial(Batch, self.program, shared, varied)
-        return fitted(build, self.program, len(self.members), widest)
+        return fitted(functools.partial(Batch, shared, varied), self.program, len(self.members), widest, mesh)
 
 
 @dataclasses.dataclass(eq=False)
@@ -122,7 +122,7 @@ class Experiment:
             Group(some, [self.configs[i] for i in some], len(self.seeds)) for some in alike.values()
         ]
         for group in self.groups:
-            require_memory(group.program.footprint, "one run")
+            require_room(group.program)
         kept = sum(size_of(group.program.outcome) * group.members.size for group in self.groups)
         require_host_memory(kept, "keeping the results of all runs")
 

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.extend import core
+from jax.sharding import Mesh
 
 from mfjax.meanfield.policies import Policy, plain_table
 from mfjax.models import Game
@@ -25,13 +26,16 @@ Shapes = dict[str, jax.ShapeDtypeStruct]
 class Program:
     """For all configs with the same static fields and shapes. Each piece takes and gives flat lists."""
 
-    def __init__(self, config: Solver) -> None:
+    def __init__(self, config: Solver, mesh: Mesh | None = None) -> None:
+        """With a `mesh`, whose axes are automatic, a run is split over all its devices."""
+        self.config, self.mesh = config, mesh
         self.num_steps, self.whole_steps = config.num_steps, config.whole_steps
-        begin = _begin.trace(config, np.uint32(0))
-        state = _shapes(begin.out_info)
-        step = _step.trace(config, state, jax.ShapeDtypeStruct((), jnp.result_type(int)))
-        metrics = _shapes(step.out_info[1], self.num_steps)
-        finish = _finish.trace(config, state, metrics)
+        with jax.set_mesh(mesh):
+            begin = _begin.trace(config, np.uint32(0))
+            state = _shapes(begin.out_info)
+            step = _step.trace(config, state, jax.ShapeDtypeStruct((), jnp.result_type(int)))
+            metrics = _shapes(step.out_info[1], self.num_steps)
+            finish = _finish.trace(config, state, metrics)
         self.begin, self.step, self.finish = begin.jaxpr, step.jaxpr, finish.jaxpr
         self.state, self.metrics, self.outcome = map(by_name, (state, metrics, _shapes(finish.out_info)))
         self.outcome_structure: Any = jax.tree.structure(finish.out_info)
@@ -54,6 +58,11 @@ class Program:
         return size_of(self.state) + max(
             (size_of(aval) for aval in values if hasattr(aval, "dtype")), default=0
         )
+
+    @property
+    def is_split(self) -> bool:
+        """Whether it has anything for its mesh to split."""
+        return any(eqn.primitive.name == "sharding_constraint" for eqn in _equations(self.step))
 
     def fingerprint(self) -> str:
         return fingerprint(self.begin, self.step, self.finish)

@@ -4,14 +4,15 @@ JAX makes the mesh part of each array's type, and then refuses ordinary code suc
 Runs never talk to one another, so each is traced as if there were no mesh.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.sharding import PartitionSpec
+from jax.sharding import Mesh, PartitionSpec
 
 from mfjax.runs.description import is_key
 from mfjax.splitting import AXES
@@ -27,6 +28,14 @@ def over_devices[Answer](run: Callable[..., Answer]) -> Callable[..., Answer]:
         return jax.sharding.auto_axes(run, axes=axes, out_sharding=PartitionSpec())(*arguments)
 
     return automatic
+
+
+@contextlib.contextmanager
+def mesh_set_aside() -> Iterator[Mesh | None]:
+    """Leave the user's mesh. If it splits runs, yield it with automatic axes."""
+    mesh = jax.sharding.get_mesh()
+    with jax.set_mesh(None):
+        yield Mesh(mesh.devices, mesh.axis_names) if set(AXES) & set(mesh.axis_names) else None
 
 
 def without_mesh[Answer](run: Callable[..., Answer], *arguments: Any) -> Answer:
@@ -52,7 +61,10 @@ def _shielded(run: Callable) -> Callable:
         if split := next((each for each in shardings if any(each.spec[:1])), None):
             specs = jax.tree.unflatten(jax.tree.structure(arguments), [each.spec for each in shardings])
             out = PartitionSpec(split.spec[0])
-            several = jax.shard_map(several, mesh=split.mesh, in_specs=specs, out_specs=out, check_vma=False)
+            manual = {name for name in split.mesh.axis_names if name not in AXES or name in out}
+            several = jax.shard_map(
+                several, mesh=split.mesh, in_specs=specs, out_specs=out, axis_names=manual, check_vma=False
+            )
         answer = (several if split else _shielded(several))(*arguments)  # An outer `vmap` may be sharded.
         return answer, jax.tree.map(lambda _: True, answer)
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jax.sharding import Mesh
 from tqdm import tqdm
 
 from mfjax.runs.directory import Directory, is_finished, runs_from
@@ -22,6 +23,7 @@ from mfjax.runs.releases import as_begun
 from mfjax.runs.rescoring import contradiction
 from mfjax.runs.results import Runs
 from mfjax.runs.settings import LENGTHS, Grid, lengths
+from mfjax.runs.sharding import mesh_set_aside
 from mfjax.solvers.base import Solver
 
 if TYPE_CHECKING:
@@ -40,6 +42,9 @@ def sweep(
     runs_per_device: int | None = None,
 ) -> Runs:
     """Train every seed in every setting, on all devices.
+
+    A run that is too large for one device is split over all of them. Under `jax.set_mesh` with an axis
+    "particles" or "paths", every run is split over that mesh.
 
     Args:
         config: a solver's config, or a list of them.
@@ -62,15 +67,17 @@ def sweep(
     if store:
         config = as_begun(config, *by_leader(store.beginning))
     first_lengths = by_leader(functools.partial(store.first_lengths, config)) if store else None
-    experiment = Experiment(config, seeds, {} if grid is None else grid, first_lengths)
-    with pace.signals_deferred(), contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as held:
+        mesh = held.enter_context(mesh_set_aside())
+        experiment = Experiment(config, seeds, {} if grid is None else grid, first_lengths)
+        held.enter_context(pace.signals_deferred())
         if store:
             proven = by_leader(lambda: held.enter_context(store.claimed(experiment.identity())))
             if finished := _resume(experiment, store, proven):
                 return finished
         with progress_bar(*experiment.work, progress) as bar:
             report = functools.partial(_report, experiment, bar, callback)
-            _work_through(experiment, store, pace, report, runs_per_device)
+            _work_through(experiment, store, pace, report, runs_per_device, mesh)
     runs = experiment.runs()
     if runs.failures and is_leader():
         warnings.warn(runs.failure_report(), RuntimeWarning, stacklevel=2)
@@ -99,7 +106,12 @@ def _resume(experiment: Experiment, store: Directory, proven: bool) -> Runs | No
 
 
 def _work_through(
-    experiment: Experiment, store: Directory | None, pace: Pace, report: Callable, widest: int | None
+    experiment: Experiment,
+    store: Directory | None,
+    pace: Pace,
+    report: Callable,
+    widest: int | None,
+    mesh: Mesh | None,
 ) -> None:
     """Until the queue is empty or a signal comes."""
 
@@ -124,7 +136,7 @@ def _work_through(
         save()  # So that `load` shows what an extension has inherited.
     while queue and not pace.stopping():
         if queue[0].group != compiled:
-            batch = experiment.groups[compiled := queue[0].group].compile(widest)
+            batch = experiment.groups[compiled := queue[0].group].compile(widest, mesh)
             queue[:] = [part for c in queue for part in (c.split(batch.size) if c.group == compiled else [c])]
             continue  # A signal may have come meanwhile.
         experiment.seat(cohort := queue[0], batch)
