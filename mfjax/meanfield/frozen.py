@@ -14,7 +14,7 @@ from mfjax.indexing import strictly
 from mfjax.meanfield.rules import finite_rewards, kernels, start
 from mfjax.models import Game, MeanField
 from mfjax.numerics import normalise
-from mfjax.operators.chains import LONGEST, Chain, Matrix, Steps
+from mfjax.operators.chains import LONGEST, ROUND, Chain, Matrix, Steps
 from mfjax.operators.kernels import Dense, Kernel, Sparse
 
 _FEW_STATES = 300
@@ -90,10 +90,11 @@ class Frozen(NamedTuple):
 
         # Steps overlook moves rarer than rounding. If those matter, another start leads elsewhere.
         law, other = jax.lax.scan(settle, origin, length=2)[1]
-        doubtful = jnp.abs(law - other).sum(-1).max() > jnp.finfo(law.dtype).eps ** 0.4
+        doubtful = ~(jnp.abs(law - other).sum(-1).max() <= jnp.finfo(law.dtype).eps ** 0.4)
         return only_if(doubtful, lambda given: given[0].matrix(given[1]).law(origin), (self, policy), law)
 
     def _law_by_steps(self, policy: Array) -> Callable[[Array], Array]:
+        """From a start to its law, or to NaN where the matrix is quicker."""
         states, actions = self.game.num_states, self.game.num_actions
         longest = states**2 // (10 * actions) if self.fits_matrix else LONGEST  # Then the matrix is as quick.
         by_all_actions = partial(Steps(self.kernel, policy).law, longest=longest)
@@ -103,4 +104,5 @@ class Frozen(NamedTuple):
         first, last = ((ordered > 0).argmax(-2) for ordered in (policy, policy[:, ::-1]))
         taken = jnp.stack([first, actions - 1 - last], 1)
         chain = self._short_steps(taken, normalise(jnp.take_along_axis(policy, taken, 1), 1))
-        return partial(jax.lax.cond, jnp.all(jnp.sum(policy != 0, -2) <= 2), chain.law, by_all_actions)
+        otherwise = by_all_actions if longest >= ROUND else lambda origin: origin + jnp.nan
+        return partial(jax.lax.cond, jnp.all(jnp.sum(policy != 0, -2) <= 2), chain.law, otherwise)

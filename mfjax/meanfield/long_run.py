@@ -10,7 +10,7 @@ from jax import Array
 from mfjax.meanfield.frozen import Frozen, now
 from mfjax.meanfield.rules import fixed_kernel, kernels, mean_field, start
 from mfjax.models import Game
-from mfjax.operators.chains import NEVER, as_law, deviation, iterate
+from mfjax.operators.chains import NEVER, ROUND, as_law, deviation, iterate
 
 MOST_DRIFT = 1e-5
 """A law counts as stationary if one more step moves no more of its mass than this."""
@@ -89,7 +89,7 @@ def _come_to_rest(game: Game, policy: Array, mu: Array) -> Array:
         mu = jax.lax.fori_loop(0, 32, lambda _, mu: as_law(mu + share * (advance(mu) - mu)), mu)
         later, slope = jax.linearize(advance, mu)
         change = later - mu - mu * (later - mu).sum(-1, keepdims=True)  # No leap undoes a leak by rounding.
-        leap = as_law(mu + iterate(lambda x: x - slope(x), change, jnp.zeros_like(mu), 1e-2, longest=200))
+        leap = as_law(mu + iterate(lambda x: x - slope(x), change, jnp.zeros_like(mu), 1e-2, longest=ROUND))
         here, halfway, there = jax.vmap(partial(drift, game, policy))(jnp.stack([mu, (mu + leap) / 2, leap]))
         helps = (there < here) & (halfway > here / 8)  # Or it has leapt past a law at which the crowd stops.
         return jnp.where(helps, leap, mu), 0.7 * share, jnp.where(helps, there, here)

@@ -50,18 +50,18 @@ def first_situation(game: Game) -> tuple[Array, MeanField]:
 def fixed_kernel(game: Game) -> Kernel | None:
     """The transitions, if they read neither the time nor the crowd."""
     situation = first_situation(game)
-    return None if reads(partial(_kernel, game), *situation) else _kernel(game, *situation)
+    return None if reads(partial(kernel_at, game), *situation) else kernel_at(game, *situation)
 
 
 @traced_once
-def _kernel(game: Game, t: Array, field: MeanField) -> Kernel:
+def kernel_at(game: Game, t: Array, field: MeanField) -> Kernel:
     return game.during(t).kernel(t, field)
 
 
 def kernels(game: Game) -> Callable[[Array, MeanField], Kernel]:
     """`game.kernel`, built only once if it is fixed."""
     fixed = fixed_kernel(game)
-    return partial(_kernel, game) if fixed is None else lambda t, field: fixed
+    return partial(kernel_at, game) if fixed is None else lambda t, field: fixed
 
 
 @traced_once

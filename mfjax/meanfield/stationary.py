@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
 
+from mfjax.compiling import traced_once
 from mfjax.meanfield.frozen import Frozen, now
 from mfjax.meanfield.rules import INFINITE_LOSS, losses, mean_field
 from mfjax.models import Game
@@ -152,6 +153,7 @@ def greedy(problem: Frozen, values: Values) -> tuple[Array, Array]:
     return jnp.take_along_axis(values.near(problem), actions[:, None], -2)[:, 0], actions
 
 
+@traced_once
 def optimal_values(problem: Frozen, guess: Values | None = None) -> Values:
     """Those of a best response."""
     return _fixed_point(problem, greedy, Frozen.pure_chain, guess or Values.zero(problem.game))
@@ -163,11 +165,10 @@ def optimal_q(game: Game, mu: Array, policy: Array) -> Array:
     return optimal_values(problem).q(problem)
 
 
-def finite_q(game: Game, mu: Array, policy: Array) -> Array:
-    """Q*, but at γ = 1 an action that lowers the gain lies below the best by just that much."""
-    problem = Frozen.at(game, mean_field(mu, policy))
-    values = optimal_values(problem)
-    far = values.far(problem) * (game.discount == 1)
+def finite_q(problem: Frozen, values: Values) -> Array:
+    """Q* from the optimal `values`, but at γ = 1 an action that lowers the gain lies below the best by just
+    that much."""
+    far = values.far(problem) * (problem.game.discount == 1)
     return jnp.where(far < 0, greedy(problem, values)[0][:, None] + far, values.q(problem))
 
 
@@ -182,10 +183,13 @@ class Regret(NamedTuple):
     """[P, S]: the best actions."""
 
 
-def regret(game: Game, mu: Array, policy: Array) -> Regret:
-    """As μ is stationary, exploitability is E[V*(x) − Q*(x, a)] / (1 − γ), and the gains cancel from that."""
+def regret(game: Game, mu: Array, policy: Array, values: Values | None = None) -> Regret:
+    """As μ is stationary, exploitability is E[V*(x) − Q*(x, a)] / (1 − γ), and the gains cancel from that.
+
+    `values` are the optimal ones, if they are known.
+    """
     problem, legal = Frozen.at(game, mean_field(mu, policy)), game.legal_table()
-    values = optimal_values(problem)
+    values = values or optimal_values(problem)
     best, response = greedy(problem, values)
 
     def lost(gaps: Array, weights: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from mfjax.barriers import opaque
+from mfjax.compiling import traced_once
 from mfjax.dependence import reads
 from mfjax.meanfield import rules
 from mfjax.meanfield.histories import Histories, histories, node_counts
@@ -208,14 +209,17 @@ def moves_read_next_z(game: Game) -> bool:
     """If not, all the branches of a history share one kernel."""
     sample = game.with_some_noise()
     t, field = rules.first_situation(sample)
-    return reads(lambda next_z: game.given(sample.z, next_z).kernel(t, field), sample.z)
+    return reads(lambda next_z: rules.kernel_at(game.given(sample.z, next_z), t, field), sample.z)
 
 
+@traced_once
 def landings(game: Game, t: Array, z: Any, next_z: Any, mu: Array, pi: Array) -> Array:
     """μ_{t+1} after each of K values of `next_z`: [K, P, S], or [1, P, S] where they cannot differ."""
     next_z = next_z if moves_read_next_z(game) else jax.tree.map(lambda leaf: leaf[:1], next_z)
     field = rules.mean_field(mu, pi)
-    return jax.vmap(lambda later: game.given(z, later).kernel(t, field).push(mu[:, None] * pi))(next_z)
+    return jax.vmap(lambda later: rules.kernel_at(game.given(z, later), t, field).push(mu[:, None] * pi))(
+        next_z
+    )
 
 
 def expected_q(
@@ -234,7 +238,7 @@ def expected_q(
         return total(odds.reshape(-1, *[1] * (terms.ndim - 1)) * terms, 0)
 
     def pull(later: Any, ahead: Array) -> Array:
-        return game.given(z, later).kernel(t, field).pull(game.discount * values_of(ahead))
+        return rules.kernel_at(game.given(z, later), t, field).pull(game.discount * values_of(ahead))
 
     def reward(later: Any) -> Array:
         return rules.finite_rewards(game.given(z, later), t, field)

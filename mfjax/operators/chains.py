@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 from jax.scipy.linalg import lu_factor, lu_solve
-from jax.scipy.sparse.linalg import bicgstab
 
 from mfjax.numerics import total
 from mfjax.operators.kernels import Kernel
@@ -22,8 +22,8 @@ type Linear = Callable[[Array], Array]
 NEVER = 1e-24
 """A move that is less likely than this counts as impossible."""
 _BLOCK = 32
-LONGEST = 2**13
-"""The most steps in one round of `iterate`."""
+ROUND, LONGEST = 200, 2**13
+"""The fewest and the most steps that one round of `iterate` may take."""
 
 
 class Chain(Protocol):
@@ -142,36 +142,64 @@ def iterate(
     BiCGSTAB is fast but can break down, as on a
     chain without chance, so it alternates with plain steps, which are slow but sure.
     """
-    unit = jnp.maximum(jnp.abs(target).max(), jnp.abs(first).max()) + 1e-30  # Or squares overflow.
+    unit = jnp.maximum(jnp.abs(target), jnp.abs(first)).max() + 1e-30  # Or squares overflow.
     target, eps = target / unit, jnp.finfo(target.dtype).eps
 
-    def enough(x: Array) -> Array:
-        return tolerance * jnp.linalg.norm(target) + 2 * eps * jnp.linalg.norm(x)
-
     def improve(carry: tuple) -> tuple:
-        x, residual, length, _ = carry
-        before = jnp.linalg.norm(residual)
-        # Asked for more than rounding allows, it would wander among the solutions of a singular system.
-        aim = jnp.maximum(3 * eps**0.5 * before, enough(x) + 6 * eps * jnp.linalg.norm(x))
-        leap = x + before * bicgstab(system, residual / before, tol=aim / before, maxiter=length)[0]
+        x, residual, before, aim, length, _ = carry
+        leap = x + _bicgstab(system, residual, aim, jnp.where(before > aim, length, 0))
         left = target - system(leap)
-        reached = jnp.linalg.norm(left)
+        (reached,) = _norms(left)
         steps = jnp.where((reached < 2 * aim) & (aim < before / 2), 0, length)
         x, residual = jax.lax.fori_loop(
             0, steps, relax, optax.tree.where(reached < before, (leap, left), (x, residual))
         )
-        after = jnp.linalg.norm(residual)
-        stalled = (after > before / 2) & (after < 30 * enough(x))
-        return x, residual, length + steps, (after > enough(x)) & ~stalled & (steps < longest)
+        after, size, whole = _norms(residual, x, target)
+        enough = tolerance * whole + 2 * eps * size
+        stalled = (after > before / 2) & (after < 30 * enough)
+        # Asked for more than rounding allows, it would wander among the solutions of a singular system.
+        aim = jnp.maximum(3 * eps**0.5 * after, enough + 6 * eps * size)
+        unfinished = (after > enough) & ~stalled & (steps < longest)
+        return x, residual, after, aim, jnp.maximum(length + steps, ROUND), unfinished
 
     def relax(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         x = carry[0] + 0.8 * carry[1]
         return x, target - system(x)
 
-    x = first / unit
-    residual = target - system(x)
-    start = x, residual, jnp.array(200), jnp.linalg.norm(residual) > enough(x)
-    return unit * jax.lax.while_loop(lambda carry: carry[3], improve, start)[0]
+    # The first round takes no steps, and only measures.
+    start = first / unit, target, jnp.array(jnp.inf), jnp.zeros(()), jnp.array(0), jnp.array(True)
+    return unit * jax.lax.while_loop(lambda carry: carry[-1], improve, start)[0]
+
+
+def _bicgstab(system: Linear, target: Array, aim: Array, longest: Array) -> Array:
+    """An x whose residual is below `aim`, if all goes well (van der Vorst, 1992)."""
+
+    def step(carry: tuple) -> tuple:
+        x, residual, direction, _, steps = carry
+        image = system(direction)
+        rho, slope = _inner_products((target, residual), (target, image))
+        halfway = residual - rho / slope * image
+        bend = system(halfway)
+        left, cross, square = _inner_products((halfway, halfway), (bend, halfway), (bend, bend))
+        omega = jnp.where(left < aim**2, 0, cross / square)
+        x, residual = x + rho / slope * direction + omega * halfway, halfway - omega * bend
+        left, next_rho = _inner_products((residual, residual), (target, residual))
+        direction = residual + next_rho / (slope * omega) * (direction - omega * image)
+        return x, residual, direction, (left > aim**2) & (omega != 0) & (next_rho != 0), steps + 1
+
+    start = jnp.zeros_like(target), target, target, jnp.array(True), 0
+    return jax.lax.while_loop(lambda carry: carry[3] & (carry[4] < longest), step, start)[0]
+
+
+def _inner_products(*pairs: tuple[Array, Array]) -> tuple[Array, ...]:
+    """As one kernel. On a CPU, XLA makes three of each plain sum, which take long to compile."""
+    products = tuple(one * other for one, other in pairs)
+    zeros = (np.zeros((), products[0].dtype),) * len(pairs)
+    return jax.lax.reduce(products, zeros, optax.tree.add, range(products[0].ndim))
+
+
+def _norms(*arrays: Array) -> tuple[Array, ...]:
+    return tuple(map(jnp.sqrt, _inner_products(*zip(arrays, arrays, strict=True))))
 
 
 def deviation(system: Linear, masses: Array) -> Array:

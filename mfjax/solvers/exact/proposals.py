@@ -11,7 +11,7 @@ from jax import Array
 from mfjax.meanfield import rules, stationary
 from mfjax.solvers.exact.base import ExactState
 from mfjax.solvers.exact.search import GoalSeeker, Score, while_unfinished
-from mfjax.solvers.exact.stakes import Stakes, survey
+from mfjax.solvers.exact.stakes import Stakes, examine
 
 
 class Standing(NamedTuple):
@@ -28,7 +28,7 @@ class Standing(NamedTuple):
 class Proposer(GoalSeeker):
     """It also asks for a best response in the states that the crowd only passes through."""
 
-    # The first policy is scored in the loop too, which saves a third of the time to compile.
+    # The game is surveyed and the first policy scored in the loop too, which compiles far sooner.
     first_iteration: ClassVar[int] = 0
 
     def validate(self) -> None:
@@ -54,13 +54,9 @@ class Proposer(GoalSeeker):
 
     def init(self, key: Array) -> ExactState:
         policy, start, unknown = self.first_policy(), rules.start(self.game), jnp.full((), jnp.nan, float)
-        unscored, stakes = Score(unknown, unknown, {"exploitability": unknown}), survey(self.game)
-        memory = (
-            unscored,
-            stakes._replace(gaps=None),
-            jnp.zeros(start.shape, int),
-            self.first_iterate(policy[0]),
-        )
+        unscored = Score(unknown, unknown, {"exploitability": unknown})
+        stakes = Stakes(unknown, unknown, unknown, None)
+        memory = unscored, stakes, jnp.zeros(start.shape, int), self.first_iterate(policy[0])
         return ExactState(policy, jnp.stack([start, start]), Standing(*memory, finished=jnp.array(False)))
 
     def update(self, state: ExactState[Standing], iteration: Array) -> ExactState:
@@ -71,8 +67,8 @@ class Proposer(GoalSeeker):
                 lambda: (standing.iterate, state.policy, standing.finished),
                 lambda: self.propose(state, iteration),
             )
-            candidate = self.adopt(policy)
-            found = stationary.regret(self.game, candidate.flow[0], policy[0])
+            flow, values, stakes = examine(self.game, policy, standing.stakes, due=is_first)
+            found = stationary.regret(self.game, flow[0], policy[0], values)
             weight = self.weight_in_passing(iteration)
             passing = jnp.where(weight > 0, weight * found.in_passing, 0)
             score = Score(
@@ -81,7 +77,7 @@ class Proposer(GoalSeeker):
             kept = (
                 is_first | self.beats(score, standing.best) | (last & (score.gap < self.goal(standing) / 50))
             )
-            candidate = candidate._replace(memory=standing._replace(best=score, response=found.response))
+            candidate = ExactState(policy, flow, Standing(score, stakes, found.response, *standing[3:]))
             state = optax.tree.where(kept, candidate, state)
             return state._replace(memory=state.memory._replace(iterate=iterate, finished=last))
 

@@ -11,6 +11,8 @@ import numpy as np
 from jax import Array
 
 from mfjax.meanfield import exact, rules, stationary
+from mfjax.meanfield.frozen import Frozen
+from mfjax.meanfield.stationary import Values
 from mfjax.models import Game
 from mfjax.numerics import largest, mask, total
 
@@ -33,8 +35,11 @@ class Stakes(NamedTuple):
         return gap > 100 * self.ordinary
 
 
-def gaps(game: Game, flow: Array, policy: Array) -> Array:
-    """[T, P, A, S]: V* − Q* in this crowd. 0 for illegal actions, and where it may be only rounding."""
+def gaps(game: Game, flow: Array, policy: Array, values: Values | None = None) -> Array:
+    """[T, P, A, S]: V* − Q* in this crowd. 0 for illegal actions, and where it may be only rounding.
+
+    `values` are a stationary game's optimal ones, if they are known.
+    """
     legal = game.legal_table()
 
     def top(value: Array, mu: Array) -> Array:
@@ -46,7 +51,8 @@ def gaps(game: Game, flow: Array, policy: Array) -> Array:
         return best - top(best, mu)
 
     if game.is_stationary:  # There, values are already relative to that one.
-        q = mask(stationary.finite_q(game, flow[0], policy[0])[None], legal)
+        problem = Frozen.at(game, rules.mean_field(flow[0], policy[0]))
+        q = mask(stationary.finite_q(problem, values or stationary.optimal_values(problem))[None], legal)
     else:
         q = mask(exact.backward(game, flow, policy, value_of, flow[:-1]), legal)
     best = largest(q, -2)
@@ -57,16 +63,42 @@ def gaps(game: Game, flow: Array, policy: Array) -> Array:
 
 def survey(game: Game) -> Stakes:
     """Compare the uniform policy's crowd with the crowd of a best response to it."""
-    legal = game.legal_table()
 
     def respond(policy: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        flow = exact.forward(game, policy)
-        gap = gaps(game, flow, policy)
-        response = jax.nn.one_hot(mask(-gap, legal).argmax(-2), game.num_actions, axis=-2)
-        weight = exact.time_weights(game)[..., None, None] * flow[:-1, :, None] * policy
-        return response, (gap, weight)
+        return _respond(game, exact.forward(game, policy), policy)
 
-    _, (gap, weight) = jax.lax.scan(respond, rules.uniform_policy(game), length=2)
+    return _compared(game, *jax.lax.scan(respond, rules.uniform_policy(game), length=2)[1])
+
+
+def examine(game: Game, policy: Array, stakes: Stakes, due: Array) -> tuple[Array, Values, Stakes]:
+    """In a stationary game: the flow of `policy`, the optimal values there, and `stakes`, or if it is `due` a
+    new `survey`. One loop finds all three laws and their values, so that is compiled only once."""
+
+    def turn(index: Array, carry: tuple) -> tuple:
+        trial, seen, *_ = carry
+        trial = jnp.where(index == 2, policy, trial)
+        flow = exact.forward(game, trial)
+        values = stationary.optimal_values(Frozen.at(game, rules.mean_field(flow[0], trial[0])))
+        response, found = _respond(game, flow, trial, values)
+        return response, seen.at[:, index].set(jnp.stack(found), mode="drop"), flow, values
+
+    seen, flow = jnp.zeros((2, 2, *policy.shape)), jnp.zeros((2, game.num_populations, game.num_states))
+    first = rules.uniform_policy(game), seen, flow, Values.zero(game)
+    _, seen, flow, values = jax.lax.fori_loop(jnp.where(due, 0, 2), 3, turn, first)
+    return flow, values, jax.lax.cond(due, lambda: _compared(game, *seen)._replace(gaps=None), lambda: stakes)
+
+
+def _respond(
+    game: Game, flow: Array, policy: Array, values: Values | None = None
+) -> tuple[Array, tuple[Array, Array]]:
+    """A best response, the gaps, and what each gap counts for, all [T, P, A, S]."""
+    gap = gaps(game, flow, policy, values)
+    response = jax.nn.one_hot(mask(-gap, game.legal_table()).argmax(-2), game.num_actions, axis=-2)
+    return response, (gap, exact.time_weights(game)[..., None, None] * flow[:-1, :, None] * policy)
+
+
+def _compared(game: Game, gap: Array, weight: Array) -> Stakes:
+    """From those of two crowds, [2, T, P, A, S]."""
     ordinary = _below_the_break(gap, reached=(gap > 0) & (gap < rules.INFINITE_LOSS) & (weight[0] > 0))
     losses = game.weigh(weight * gap, 2)
     uniform, elsewhere = (
