@@ -2,19 +2,27 @@
 
 import itertools
 import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
+from mfjax.compiling import TunedJit
 from mfjax.config import is_traced
+from mfjax.dependence import guard_derivative
 from mfjax.meanfield.check import check
 from mfjax.meanfield.measures import in_float64, works_in_float64
 from mfjax.meanfield.policies import uniform_policy
+from mfjax.meanfield.tree import Tree
 from mfjax.models import Game
 from mfjax.runs.monitor import clock
-from mfjax.runs.train import train
+from mfjax.runs.sharding import without_mesh
+from mfjax.runs.train import objection, train
+from mfjax.runs.turns import if_needed, in_any_run
 from mfjax.solvers.base import Result, Solver
 from mfjax.solvers.exact import ExploitabilityDescent, Extragradient, InteriorPoint, LogitPath, MarketClearing
 from mfjax.solvers.exact.clearing import reads_one_number
@@ -36,15 +44,12 @@ def solve(
     The search starts from `initial_policy`, a table or any policy, or else from the uniform one.
     """
     config = Extragradient(game, iterations, tolerance=tolerance, initial_policy=initial_policy)
-    if not is_traced(config):
-        check(game)
+    if is_traced(config, jnp.zeros(())):  # Under `jit` even a constant is, though the game may not be.
+        found = _search_traced(_stages(jax.lax.stop_gradient(config)))
+        return guard_derivative(found, config, objection)
+    check(game)
     stages = _stages(config)
-    if is_traced(config) or jnp.result_type(float) == jnp.float64:
-        result = _search(stages)
-    else:
-        result = _search_from_float32(game, stages)
-    if is_traced(result):
-        return result
+    result = _search(stages) if jnp.result_type(float) == jnp.float64 else _search_from_float32(game, stages)
     if result.too_coarse:
         warnings.warn(result.verdict, stacklevel=2)
     return jax.device_put(result)
@@ -64,44 +69,87 @@ def _stages(config: Extragradient) -> Stages:
             stages[:0] = [limited(LogitPath), limited(InteriorPoint)]
             if game.num_actions <= 12:  # Among many actions, its steps are short.
                 stages[:0] = [limited(InteriorPoint, in_passing=1.0)]
-        if is_traced(one_number := reads_one_number(game)) or one_number:
+        if is_traced(one_number := in_any_run(reads_one_number(game))) or one_number:
             stages[:0] = [limited(MarketClearing)]
     stages.append(ExploitabilityDescent(game, config.iterations, tolerance=config.tolerance))
     return [stage.replace(initial_policy=config.initial_policy) for stage in stages]
 
 
 def _search(stages: Stages) -> Result:
-    """Each stage goes on from the best policy of those before it."""
+    """Each stage goes on from the best policy of those before it.
+
+    The result is in NumPy, since JAX would compile each small operation on it.
+    """
     result, done = None, 0
     for solver in stages:
+        best = (
+            ""
+            if result is None
+            else f", from an exploitability of {result.metrics['exploitability'][-1]:.2g}"
+        )
         if result is not None:
             solver = solver.replace(initial_policy=result.policy)
         elif isinstance(solver, InteriorPoint) and solver.initial_policy is None:
             # So that both of its stages are one program.
             solver = solver.replace(initial_policy=uniform_policy(solver.game))
-        best = ""
-        if result is not None and not is_traced(result):
-            best = f", from an exploitability of {result.metrics['exploitability'][-1]:.2g}"
-        with clock(f"solve: {type(solver).__name__}{best}", wanted=not is_traced(solver)):
-            more = _run(solver)
-        later, done = more.metrics | {"iteration": more.metrics["iteration"] + done}, done + solver.iterations
-        append = jnp.append if is_traced(more) else np.append
-        rows = later if result is None else {x: append(result.metrics[x], later[x][1:]) for x in later}
-        result = more.replace(metrics=rows)
-        if not is_traced(result) and (result.converged or result.too_coarse):
+        with clock(f"solve: {type(solver).__name__}{best}"):
+            more = jax.device_get(_run(solver))
+        result, done = _joined(result, more, done, np.append), done + solver.iterations
+        if result.converged or result.too_coarse:
             break
     assert result is not None
-    if is_traced(result) or not result.converged:
+    if not result.converged:
         return result
     found = result.metrics["exploitability"]
     kept = ((found == found[-1]) & result.metrics["converged"]).argmax() + 1  # Drop the rows after the end.
     return result.replace(metrics={name: column[:kept] for name, column in result.metrics.items()})
 
 
-def _run(config: Solver) -> Result:
-    """In NumPy unless traced, since JAX would compile each small operation on the result."""
-    result = train(config, jax.random.key(0))
-    return result if is_traced(result) else jax.device_get(result)
+def _search_traced(stages: Stages) -> Result:
+    """As `_search`, but a stage that is not needed repeats the last row, as shapes cannot depend on that."""
+    result, done = _stage(stages[0], None), stages[0].iterations
+    for solver in stages[1:]:
+        if is_traced(needed := in_any_run(~result.converged)) or needed:
+            more = _stage(solver.replace(initial_policy=result.policy), result)
+        else:
+            more = _repeated(result, solver.num_steps)
+        result, done = _joined(result, more, done, jnp.append), done + solver.iterations
+    return result
+
+
+@TunedJit
+def _stage(solver: GoalSeeker, before: Result | None) -> Result:
+    """The run of `solver`, unless the result `before` it has converged."""
+    game = solver.game if solver.game.common is None else Tree.of(solver.game, "solve")
+    footprint = 64 * game.periods * game.num_populations * game.num_actions * game.num_states
+    if isinstance(solver, InteriorPoint | LogitPath):
+        footprint += View(game).footprint
+
+    def stage(solver: GoalSeeker, before: Result | None) -> Result:
+        if before is None:
+            blank = optax.tree.zeros_like(jax.eval_shape(_run, solver))
+            return if_needed(_run, footprint, jnp.array(True), solver, blank)
+        return if_needed(_run, footprint, ~before.converged, solver, _repeated(before, solver.num_steps))
+
+    return without_mesh(stage, solver, before)
+
+
+def _run(solver: Solver) -> Result:
+    return train(solver, jax.random.key(0))
+
+
+@partial(jax.jit, static_argnums=1)
+def _repeated(result: Result, rows: int) -> Result:
+    metrics = {name: jnp.full(rows, column[-1]) for name, column in result.metrics.items()}
+    return result.replace(metrics=metrics | {"iteration": jnp.arange(rows)})
+
+
+def _joined(result: Result | None, more: Result, done: int, append: Callable) -> Result:
+    """`more`, which began after so many iterations were `done`, with the earlier rows in front."""
+    if result is None:
+        return more
+    later = more.metrics | {"iteration": more.metrics["iteration"] + done}
+    return more.replace(metrics={name: append(result.metrics[name], later[name][1:]) for name in later})
 
 
 def _search_from_float32(game: Game, stages: Stages) -> Result:

@@ -1,8 +1,9 @@
 """Find the faults in a game's rules before they become wrong numbers."""
 
 import functools
+from collections.abc import Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,8 @@ from mfjax.numerics import normalise, total
 from mfjax.operators.kernels import TOLERANCE
 
 _PATHS = 16
+_MANY = 256
+"""So many calls take about as long as compiling one more program."""
 
 
 def check(game: Environment) -> None:
@@ -33,6 +36,44 @@ def check(game: Environment) -> None:
     """
     if not isinstance(game, Environment):
         raise ValueError(f"check needs a mean-field game or environment, got {type(game).__name__}")
+    _check_parameters(game)
+    if isinstance(game, ControlEnvironment):
+        return _check_cells(game)
+    assert isinstance(game, Simulator)
+    require_bounds(game)
+    return _check_rules(game) if game.common is None else _check_along_paths(game)
+
+
+def check_alike(games: Sequence[Environment]) -> None:
+    """`check` games that differ only in their arrays. Many listed ones take one program, not a call each."""
+    check(first := games[0])
+    if len(games) < _MANY or not isinstance(first, Game) or first.common is not None:
+        for game in games[1:]:
+            check(game)
+        return
+    shared, varied = shared_and_varied(games)
+    # Only one time's tables are held at once.
+    width = max(1, 2**20 // (first.num_populations * first.num_actions * first.num_states))
+    followed = jax.device_get(
+        _follow_each(jax.tree.structure(first), len(games), min(width, len(games)), shared, varied)
+    )
+    for game, *found in zip(games, *followed, strict=True):
+        _check_parameters(game)
+        _raise_any_fault(cast(Game, game), *found)
+
+
+def shared_and_varied(trees: Sequence) -> tuple[list, list]:
+    """Each leaf is in one list and None in the other: whole if all `trees` agree on it, or else stacked."""
+    shared, varied = [], []
+    for column in zip(*map(jax.tree.leaves, trees), strict=True):
+        same = all(leaf is column[0] or np.array_equal(leaf, column[0]) for leaf in column)
+        dtype = jax.typeof(column[0]).dtype
+        shared.append(np.asarray(column[0], dtype) if same else None)
+        varied.append(None if same else np.asarray(column, dtype))
+    return shared, varied
+
+
+def _check_parameters(game: Environment) -> None:
     if isinstance(game, Game):
         game.require_memory()
     game.require_scalars()
@@ -43,11 +84,6 @@ def check(game: Environment) -> None:
     game.require(
         valid, "masses must be {} (num_populations) numbers >= 0, got {}", game.num_populations, masses
     )
-    if isinstance(game, ControlEnvironment):
-        return _check_cells(game)
-    assert isinstance(game, Simulator)
-    require_bounds(game)
-    return _check_rules(game) if game.common is None else _check_along_paths(game)
 
 
 def _check_along_paths(game: Simulator) -> None:
@@ -73,7 +109,9 @@ def _some_paths(game: Simulator) -> Any:
 
 def _check_rules(game: Simulator) -> None:
     check_shapes.trace(game)
-    return _check_everywhere(game) if isinstance(game, Game) else check_samples(game)
+    if not isinstance(game, Game):
+        return check_samples(game)
+    return _raise_any_fault(game, *jax.device_get(_follow_until_a_fault(game)))
 
 
 def _check_cells(game: ControlEnvironment) -> None:
@@ -103,8 +141,7 @@ def _cell_faults(game: ControlEnvironment, shares: Any) -> Array:
     return jax.lax.map(faults, shares)
 
 
-def _check_everywhere(game: Game) -> None:
-    start, has_action, t, mu = jax.device_get(_follow_until_a_fault(game))
+def _raise_any_fault(game: Game, start: Any, has_action: Any, t: Any, mu: Any) -> None:
     game.require_distribution("the initial distribution", start, start.shape)
     for state in np.flatnonzero(~has_action)[:1]:
         game.require(False, f"state {state} has no legal action{misreading(game.on_device().legal, state)}")
@@ -143,6 +180,17 @@ def _follow_until_a_fault(game: Game) -> tuple[Array, Array, Array, Array]:
         lambda carry: carry[0], advance, (jnp.array(True), jnp.zeros((), int), start)
     )
     return start, opaque(game.legal_table()).any(0), t, mu
+
+
+@functools.partial(TunedJit, static_argnums=(0, 1, 2))
+def _follow_each(structure: Any, count: int, width: int, shared: list, varied: list) -> tuple[Array, ...]:
+    def follow(index: Array) -> tuple[Array, ...]:
+        leaves = [fixed if own is None else own[index] for fixed, own in zip(shared, varied, strict=True)]
+        return _follow_until_a_fault(structure.unflatten(leaves))
+
+    # The last turn is padded, as a shorter one would be compiled apart.
+    turns = np.minimum(np.arange(-(-count // width) * width), count - 1).reshape(-1, width)
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:count], jax.lax.map(jax.vmap(follow), turns))
 
 
 @jax.jit

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from mfjax.meanfield.check import check
+from mfjax.meanfield.check import check_alike, shared_and_varied
 from mfjax.memory import require_host_memory
 from mfjax.models import Environment
 from mfjax.runs.batch import Batch
@@ -39,19 +39,15 @@ class Group:
 
     def __init__(self, settings: list[int], configs: list[Solver], seeds: int) -> None:
         self.settings, self.program = settings, Program(configs[0])
-        self._columns = list(zip(*map(jax.tree.leaves, configs), strict=True))
+        self._configs = configs
         copies = 1 if self.program.uses_seed else seeds
         # Each [runs, copies]: the places in [settings of this group, seeds] that each distinct run fills.
         self.members, self.seeds = np.divmod(np.arange(len(settings) * seeds).reshape(-1, copies), seeds)
 
     def compile(self, widest: int | None, mesh: Mesh | None = None) -> Batch:
         """Only the leaves that differ between settings are vmapped."""
-        shared, varied = [], []
-        for column, like in zip(self._columns, self.program.begin.in_avals, strict=False):
-            same = all(leaf is column[0] or np.array_equal(leaf, column[0]) for leaf in column)
-            shared.append(np.asarray(column[0], like.dtype) if same else None)
-            varied.append(None if same else np.asarray(column, like.dtype))
-        return fitted(functools.partial(Batch, shared, varied), self.program, len(self.members), widest, mesh)
+        build = functools.partial(Batch, *shared_and_varied(self._configs))
+        return fitted(build, self.program, len(self.members), widest, mesh)
 
 
 @dataclasses.dataclass(eq=False)
@@ -111,15 +107,12 @@ class Experiment:
             raise ValueError(
                 f"one sweep ranks its runs by one metric, but these have {' and '.join(sorted(objectives))}"
             )
-        games = [getattr(each, "game", None) for each in self.configs]
-        for game in {id(game): game for game in games if isinstance(game, Environment)}.values():
-            check(game)
-        alike: dict[Any, list[int]] = {}
-        for setting, each in enumerate(self.configs):
-            leaves, structure = jax.tree.flatten(each)
-            alike.setdefault((structure, *map(jax.typeof, leaves)), []).append(setting)
+        held = (getattr(each, "game", None) for each in self.configs)
+        games = list({id(game): game for game in held if isinstance(game, Environment)}.values())
+        for some in _alike(games):
+            check_alike([games[i] for i in some])
         self.groups = [
-            Group(some, [self.configs[i] for i in some], len(self.seeds)) for some in alike.values()
+            Group(some, [self.configs[i] for i in some], len(self.seeds)) for some in _alike(self.configs)
         ]
         for group in self.groups:
             require_room(group.program)
@@ -252,6 +245,15 @@ def ranking_of(config: Solver) -> tuple[str, bool, str | None, str]:
         config.safety,
         "episode" if hasattr(config, "episodes") else "iteration",
     )
+
+
+def _alike(trees: Sequence) -> list[list[int]]:
+    """The indices of `trees`, grouped by the compiled program that would serve them."""
+    groups: dict[Any, list[int]] = {}
+    for index, tree in enumerate(trees):
+        leaves, structure = jax.tree.flatten(tree)
+        groups.setdefault((structure, *map(jax.typeof, leaves)), []).append(index)
+    return list(groups.values())
 
 
 def _evaluated_as_at_first(config: Solver, first_length: int | None) -> Solver:

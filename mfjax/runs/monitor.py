@@ -85,7 +85,7 @@ def progress_bar(done: int, total: int, wanted: bool, **options: Any) -> tqdm:
 
 
 @contextlib.contextmanager
-def clock(text: str, wanted: bool) -> Iterator[None]:
+def clock(text: str) -> Iterator[None]:
     """A line with `text` and the time so far, for one compiled program that takes more than a second."""
     done = threading.Event()
 
@@ -93,7 +93,7 @@ def clock(text: str, wanted: bool) -> Iterator[None]:
         while not done.wait(1):
             bar.update()
 
-    with progress_bar(0, 0, wanted, desc=text, bar_format="{desc}: {elapsed}", delay=0.9, miniters=1) as bar:
+    with progress_bar(0, 0, True, desc=text, bar_format="{desc}: {elapsed}", delay=0.9, miniters=1) as bar:
         ticking = threading.Thread(target=tick)
         ticking.start()
         try:

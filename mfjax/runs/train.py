@@ -25,7 +25,7 @@ def train(config: Solver, key: Array) -> Result:
     run = config if config.differentiable else jax.lax.stop_gradient(config)
     ignores_key = isinstance(config, ExactSolver) and config.is_built_in
     result = without_mesh(over_devices(_run), run, None if ignores_key else key)
-    return guard_derivative(result, config, _objection)
+    return guard_derivative(result, config, objection)
 
 
 def _run(config: Solver, key: Any) -> Result:
@@ -33,7 +33,7 @@ def _run(config: Solver, key: Any) -> Result:
     return config.result(state, metrics)
 
 
-def _objection(config: Solver, index: int) -> str | None:
+def objection(config: Solver, index: int) -> str | None:
     """Why a run has no derivative in leaf `index` of `config`."""
     if not config.differentiable:
         return (

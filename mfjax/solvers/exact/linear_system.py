@@ -33,8 +33,13 @@ class View(NamedTuple):
         game = self.game
         return game.num_populations * game.num_states * (1 + (game.num_actions if self.has_actions else 1))
 
+    @property
+    def footprint(self) -> int:
+        """The bytes that a Newton step works in."""
+        return 24 * self.unknowns**2
+
     def require_memory(self, user: str) -> None:
-        require_memory(24 * self.unknowns**2, f"{user} with {self.unknowns:,} unknowns")
+        require_memory(self.footprint, f"{user} with {self.unknowns:,} unknowns")
 
     def of(self, law: Array) -> Array:
         return law if self.has_actions else total(law, -2)
