@@ -1,4 +1,7 @@
-"""The time of one policy-gradient step at the authors' sizes, and the cost of large cities and files."""
+"""The time of one policy-gradient step at the authors' sizes, and the cost of large cities and files.
+
+python -m bench.safe_speed
+"""
 
 import tempfile
 from collections.abc import Iterator
@@ -11,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from bench import safe_tasks
-from bench.timing import Row, cold_and_warm, isolated, timed, with_peak
+from bench import floors, safe_tasks
+from bench.timing import OUT, Row, cold_and_warm, isolated, report, timed, with_peak
 from mfjax.compiling import TunedJit
 from mfjax.control import MinEntropy, Vehicles
 from mfjax.solvers.safe import Ensemble, SafePlanner, SafeUCRL
@@ -30,14 +33,14 @@ AUTHORS_SECONDS = {
 """One step of mjusup1501/safe-m3-ucrl (commit bce5e66, PyTorch), recorded on that core."""
 
 
-def authors_config(environment: str, dynamics: str) -> SafePlanner | SafeUCRL:
-    """The authors' work: their widths and, for learnt dynamics, their ensemble and their margin."""
+def authors_config(environment: str, dynamics: str, **changes: Any) -> SafePlanner | SafeUCRL:
+    """The authors' grid, horizon and widths. The model and the margin are our defaults."""
     task, widths = (
         (safe_tasks.swarm(), (16, 16)) if environment == "swarm" else (safe_tasks.city(), (256, 256))
     )
     if dynamics == "known":
-        return SafePlanner(*task, widths=widths)
-    return SafeUCRL(*task, widths=widths, model=Ensemble(), lipschitz=0.1)
+        return SafePlanner(*task, widths=widths, **changes)
+    return SafeUCRL(*task, widths=widths, **changes)
 
 
 def forecaster_of(config: Any, state: Any) -> Any:
@@ -54,7 +57,11 @@ def gradient_step(config: Any, forecaster: Any, search: Any, progress: Any) -> A
 
 
 def step_seconds(config: SafePlanner | SafeUCRL, steps: int = 20) -> float:
-    """Warm seconds of one `gradient_step`, compiled as `train` compiles it."""
+    """Warm seconds of one `gradient_step`, compiled as `train` compiles it.
+
+    It includes its share of what an episode sets up for its steps, but for the draws of the acceptance test.
+    """
+    config = config.replace(test_draws=1) if isinstance(config, SafeUCRL) else config
 
     @TunedJit
     def run(config: Any, state: Any) -> Any:
@@ -68,6 +75,21 @@ def step_seconds(config: SafePlanner | SafeUCRL, steps: int = 20) -> float:
     config = config.on_device()
     state = jax.jit(type(config).init)(config, jax.random.key(0))
     return cold_and_warm(run, config, state, repeats=5)[1] / steps
+
+
+def _beside_the_authors(case: tuple[str, str], changes: dict[str, Any]) -> Row:
+    rates, ours = [floors.matrix_rate()], step_seconds(authors_config(*case, **changes))
+    # The higher rate favours the authors, should the machine's speed change meanwhile.
+    theirs = AUTHORS_SECONDS[case] * AUTHORS_MATRIX_RATE / max(*rates, floors.matrix_rate())
+    return {"authors ms": 1e3 * theirs, "mfjax ms": 1e3 * ours, "ratio": theirs / ours}
+
+
+def gradient_steps() -> Iterator[Row]:
+    """With the defaults and, where the dynamics are learnt, with an ensemble of the authors' size too."""
+    for case in AUTHORS_SECONDS:
+        for changes in ({}, {"model": Ensemble()}) if case[1] == "learnt" else ({},):
+            work = ", ".join(case) + ", ensemble" * bool(changes)
+            yield {"work": work} | isolated(_beside_the_authors, case, changes)
 
 
 def write_trips(path: Path, rows: int) -> None:
@@ -97,3 +119,7 @@ def large_cities() -> Iterator[Row]:
         for rows in (10**6, 10**7):
             write_trips(path, rows)
             yield from (isolated(with_peak, _large_city, path, solver) for solver in (SafePlanner, SafeUCRL))
+
+
+if __name__ == "__main__":
+    report("safe_speed", gradient_steps(), OUT)

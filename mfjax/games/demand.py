@@ -1,6 +1,7 @@
 """Where trips start and where they go, stored as a list of routes."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -11,6 +12,10 @@ from jax.typing import ArrayLike
 
 from mfjax.config import Config, array, is_traced
 from mfjax.operators.cells import Grid
+from mfjax.operators.precision import matmul
+
+_LARGEST_MATRIX = 2**23
+"""Entries of Φ, over all periods."""
 
 
 class Demand(Config):
@@ -90,7 +95,7 @@ class Demand(Config):
 
     @property
     def destinations(self) -> np.ndarray:
-        """Φ written out, [S, S] or [periods, S, S], with origins as rows. Training never forms it."""
+        """Φ written out, [S, S] or [periods, S, S], with origins as rows."""
         cells = self.size**2
         matrices = np.zeros((self.periods, cells, cells))
         np.add.at(matrices, (np.arange(self.periods)[:, None], self.origins, self.targets), self.shares)
@@ -100,8 +105,20 @@ class Demand(Config):
         """[S]: ν."""
         return self._in(period, self.pickups)
 
+    def delivery(self) -> Callable[[Array, Array], Array]:
+        """(period, occupied [S]) ↦ Σ_k occupied_k Φ_kl [S].
+
+        A small Φ is written out once, so that a step is one product, which many runs can share.
+        """
+        cells = self.size**2
+        if self.periods * cells**2 > _LARGEST_MATRIX:
+            return self.deliver
+        entries = np.arange(self.periods)[:, None], self.origins, self.targets
+        matrices = jnp.zeros((self.periods, cells, cells)).at[entries].add(self.shares)
+        return lambda period, occupied: matmul(occupied, self._in(period, matrices).reshape(cells, cells))
+
     def deliver(self, period: Array, occupied: Array) -> Array:
-        """[S]: Σ_k occupied_k Φ_kl."""
+        """[S]: Σ_k occupied_k Φ_kl, route by route."""
         origins, targets, shares = (self._in(period, x) for x in (self.origins, self.targets, self.shares))
         return jnp.zeros_like(occupied).at[targets].add(occupied[origins] * shares)
 

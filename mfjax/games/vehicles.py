@@ -1,5 +1,7 @@
 """Vehicle repositioning in a city."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -70,13 +72,20 @@ class Vehicles(ControlEnvironment):
         return jnp.sum(nu * jnp.log(jnp.maximum(mu, EMPTY)) - xlogy(nu, nu))
 
     def carry(self, t: Array, mu: Array) -> Array:
-        occupied = self._occupied(t, mu)
-        return self.demand.deliver(self._period(t), occupied) + (mu - occupied)
+        return self._carry(self.demand.deliver, t, mu)
+
+    def carrier(self) -> Callable[[Array, Array], Array]:
+        is_own = type(self).carry is Vehicles.carry
+        return functools.partial(self._carry, self.demand.delivery()) if is_own else self.carry
 
     def carry_agents(self, key: Array, t: Array, mu: Array, cells: Array) -> Array:
         hail_key, trip_key = jax.random.split(key)
         hailed = jax.random.uniform(hail_key, cells.shape) * mu[cells] < self._occupied(t, mu)[cells]
         return jnp.where(hailed, self.demand.sample_targets(trip_key, self._period(t), cells), cells)
+
+    def _carry(self, deliver: Callable[[Array, Array], Array], t: Array, mu: Array) -> Array:
+        occupied = self._occupied(t, mu)
+        return deliver(self._period(t), occupied) + (mu - occupied)
 
     def _occupied(self, t: Array, mu: Array) -> Array:
         return jnp.minimum(mu, self.demand.pickups_in(self._period(t)))

@@ -46,6 +46,7 @@ class CellLaw(NamedTuple):
     """μ_{t+1} = U(μ_t, π_t, f), where f is the true drift or a model's."""
 
     game: ControlEnvironment
+    carry: Callable[[Array, Array], Array]
     dynamics: Dynamics
     initial: Array
 
@@ -53,12 +54,35 @@ class CellLaw(NamedTuple):
         return self.initial, None
 
     def advance(self, mu: Array, t: Array, decide: Callable, _: None) -> tuple[Array, tuple]:
-        game, seen = self.game, self.game.carry(t, mu)
+        game, seen = self.game, self.carry(t, mu)
         controls = decide(seen)
         moved = game.grid.landing_law(
             seen, game.grid.centres + self.dynamics(t, seen, controls), game.step_noise
         )
         return moved, (mu, seen, controls[:, : len(game.action_limit)])
+
+
+class CellLaws(NamedTuple):
+    """J laws under one policy. `dynamics` takes and returns all of them, along a leading axis.
+
+    A step's record is where all of them moved, and what the first saw and did.
+    """
+
+    game: ControlEnvironment
+    carry: Callable[[Array, Array], Array]
+    dynamics: Dynamics
+    initial: Array
+    """[J, S]."""
+
+    def start(self, key: None) -> tuple[Array, None]:
+        return self.initial, None
+
+    def advance(self, mu: Array, t: Array, decide: Callable, _: None) -> tuple[Array, tuple]:
+        game, seen = self.game, jax.vmap(self.carry, (None, 0))(t, mu)
+        actions = jax.vmap(decide)(seen)
+        targets = game.grid.centres + self.dynamics(t, seen, actions)
+        moved = jax.vmap(game.grid.landing_law, (0, 0, None))(seen, targets, game.step_noise)
+        return moved, (moved, seen[0], actions[0])
 
 
 class Fleet(NamedTuple):
@@ -123,7 +147,9 @@ def propagate(
     Columns that the controller returns beyond the action, such as a hallucinated η, go to `dynamics` alone.
     `start` [S] replaces the environment's μ_0.
     """
-    law = CellLaw(game, dynamics or game.displacements, game.start() if start is None else start)
+    law = CellLaw(
+        game, game.carrier(), dynamics or game.displacements, game.start() if start is None else start
+    )
     last, (flow, seen, actions) = unroll(game, law, controller)
     flow = jnp.concatenate([flow, last[None]])
     return Rollout(flow, seen, actions, game.rewards(flow, actions))

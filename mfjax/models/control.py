@@ -93,6 +93,10 @@ class ControlEnvironment(Environment):
         """[S]: the distribution that the policy finds at step t."""
         return mu
 
+    def carrier(self) -> Callable[[Array, Array], Array]:
+        """`carry`, with whatever all steps of a rollout share worked out beforehand."""
+        return self.carry
+
     def carry_agents(self, key: Array, t: Array, mu: Array, cells: Array) -> Array:
         """[N]: a sample of `carry` for agents in `cells` [N]."""
         return cells

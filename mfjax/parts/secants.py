@@ -27,16 +27,13 @@ def with_secants(dynamics: Dynamics, limit: Array, reach: Array) -> Dynamics:
     """
     axes = len(limit)
 
-    def secant(t: Array, mu: Array, controls: Array) -> Array:
-        def at(mu: Array, actions: Array) -> Array:
-            return dynamics(t, mu, jnp.concatenate([actions, controls[:, axes:]], axis=1))
-
-        fixed = jax.lax.stop_gradient(controls[:, :axes])
+    def secant(t: Array, mu: Array, actions: Array) -> Array:
+        fixed = jax.lax.stop_gradient(actions)
         offsets = np.concatenate([np.eye(axes), -np.eye(axes)])[:, None] * reach * limit
         nearby = jnp.clip(fixed + offsets, -limit, limit)  # [2A, S, A]
-        moved = jax.lax.stop_gradient(jax.vmap(at, (None, 0))(mu, nearby))
+        moved = jax.lax.stop_gradient(jax.vmap(dynamics, (None, None, 0))(t, mu, nearby))
         slopes = (moved[:axes] - moved[axes:]) / jnp.sum(nearby[:axes] - nearby[axes:], axis=2, keepdims=True)
-        return _tilted(at(finite_gradient(mu), fixed), controls[:, :axes], slopes)
+        return _tilted(dynamics(t, finite_gradient(mu), fixed), actions, slopes)
 
     return secant
 

@@ -1,11 +1,9 @@
 """The policy π_t(s, μ) of the safe solvers, with the hallucinated control η as extra outputs."""
 
-import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,54 +17,70 @@ from mfjax.meanfield.policies import Policy, within_horizon
 from mfjax.models import ControlEnvironment
 from mfjax.models.constraints import Constraint
 from mfjax.operators.cells import Grid
+from mfjax.operators.precision import matmul
 from mfjax.parts.dynamics.features import position_basis
 from mfjax.parts.safe_start import AgentPolicy, safe_actions, slack_of
 
 _POSITION_FEATURES = 45
 
 
-class PolicyNetwork(nn.Module):
+class PolicyNetwork(NamedTuple):
     """An MLP of (s, t, μ) with outputs in [−1, 1], which are exactly 0 when its weights are.
 
     Its first layer is a sum of parts, so that what is the same for every step, or for every cell, is
     multiplied once. It also reads h(μ): feedback on the constraint is what lets a plan's margin be small.
+    Products are in full precision, or a GPU would run another policy than the one that was found safe.
     """
 
-    grid: Grid
-    horizon: int
-    widths: tuple[int, ...]
-    outputs: int
+    params: dict[str, Any]
+    embedding: Array
+    """[S, width]: the part of the first layer that depends on s alone, smooth plus cell by cell."""
+    readout: Array
+    """[outputs, width]: the last kernel, whose gradient is the cheaper product this way round."""
 
-    def setup(self) -> None:
-        # In full precision, or a GPU would run another policy than the one that was found safe.
-        dense = functools.partial(nn.Dense, param_dtype=jnp.result_type(float), precision="highest")
-        init, first = nn.initializers, self.widths[0]
-        self.position = dense(first, use_bias=False)
-        self.cell = self.param("cell", init.zeros, (self.grid.cells, first), float)
-        self.time = self.param("time", init.zeros, (self.horizon, first), float)
-        self.population = dense(first, kernel_init=init.normal(0.3))
-        self.hidden = [
-            (
-                self.param(f"kernel_{number}", init.he_normal(), shape, float),
-                self.param(f"bias_{number}", init.zeros, shape[1:], float),
-            )
-            for number, shape in enumerate(itertools.pairwise(self.widths))
-        ]
-        self.last = dense(self.outputs, kernel_init=init.normal(0.01))
+    @classmethod
+    def of(cls, params: dict[str, Any], grid: Grid) -> Self:
+        return cls(
+            params,
+            matmul(_position_features(grid), params["position"]["kernel"]) + params["cell"],
+            params["last"]["kernel"].T,
+        )
 
-    def embed(self) -> Array:
-        """The part of the first layer that depends on s alone, smooth plus cell by cell: [S, ·]."""
-        basis, degrees = position_basis(self.grid, _POSITION_FEATURES)
-        return self.position(basis.T / np.sqrt(1 + degrees)) + self.cell
-
-    def __call__(self, t: Array, mu: Array, h: Array, embedding: Array | None = None) -> Array:
+    def __call__(self, t: Array, mu: Array, h: Array) -> Array:
         """[S, outputs], for `mu` [S] and the constraints' values `h` [C] at it."""
-        x = self.embed() if embedding is None else embedding
-        x = nn.leaky_relu(x + (self.time[t] + self.population(jnp.concatenate([mu, h]))))
-        for kernel, bias in self.hidden:
-            x = nn.leaky_relu(jnp.matmul(x, kernel, precision="highest") + bias)
+        params, population, last = self.params, self.params["population"], self.params["last"]
+        shared = matmul(jnp.concatenate([mu, h]), population["kernel"]) + population["bias"]
+        x = jax.nn.leaky_relu(self.embedding + (jnp.asarray(params["time"])[t] + shared))
+        for n in range(sum(name.startswith("kernel_") for name in params)):
+            x = jax.nn.leaky_relu(matmul(x, params[f"kernel_{n}"]) + params[f"bias_{n}"])
         # Scaled so that one step of Adam moves an output about as far at any width.
-        return jnp.tanh(self.last(x) / self.widths[-1] ** 0.5)
+        return jnp.tanh((matmul(x, self.readout.T) + last["bias"]) / x.shape[1] ** 0.5)
+
+
+def _position_features(grid: Grid) -> np.ndarray:
+    """[S, ·]."""
+    basis, degrees = position_basis(grid, _POSITION_FEATURES)
+    return basis.T / np.sqrt(1 + degrees)
+
+
+def _first_params(game: ControlEnvironment, widths: tuple[int, ...], constraints: int, key: Array) -> Any:
+    """The kernels are cut from one normal draw, as each draw takes long to compile."""
+    (cells, features), first = _position_features(game.grid).shape, widths[0]
+    outputs, hidden = len(game.action_limit) + game.grid.dimensions, list(itertools.pairwise(widths))
+    shapes = [(features, first), (cells + constraints, first), (widths[-1], outputs), *hidden]
+    ends = np.cumsum(np.prod(shapes, axis=1))
+    draws = jnp.split(jax.random.normal(key, (ends[-1],)), ends[:-1])
+    position, population, last, *kernels = map(jnp.reshape, draws, shapes)
+    params = {
+        "position": {"kernel": position / features**0.5},
+        "cell": jnp.zeros((cells, first)),
+        "time": jnp.zeros((game.horizon, first)),
+        "population": {"kernel": 0.3 * population, "bias": jnp.zeros(first)},
+        "last": {"kernel": 0.01 * last, "bias": jnp.zeros(outputs)},
+    }
+    for n, kernel in enumerate(kernels):
+        params |= {f"kernel_{n}": kernel * (2 / len(kernel)) ** 0.5, f"bias_{n}": jnp.zeros(kernel.shape[1])}
+    return params
 
 
 class Rules(struct.PyTreeNode):
@@ -108,15 +122,11 @@ class SafePolicy(Policy):
                 "this policy lacks its solver's rules: use config.controller(runs.result().policy)"
             )
         params, limit = self.weights["params"], game.action_limit
-        layers = ["time", *(f"bias_{n}" for n in range(len(params)) if f"bias_{n}" in params)]
-        widths, horizon = tuple(params[layer].shape[-1] for layer in layers), len(params["time"])
-        network = PolicyNetwork(game.grid, horizon, widths, len(limit) + game.grid.dimensions)
-        embedding = network.apply(self.weights, method=network.embed)
+        network, horizon = PolicyNetwork.of(params, game.grid), len(params["time"])
 
         def act(t: Array, mu: Array) -> Array:
             h = jnp.arcsinh(slack_of(rules.constraint, guard(mu)) / self.unit)
-            outputs: Any = network.apply(self.weights, t, mu, h, embedding)
-            change, eta = jnp.split(within_horizon(game, horizon, t, outputs), [len(limit)], 1)
+            change, eta = jnp.split(within_horizon(game, horizon, t, network(t, mu, h)), [len(limit)], 1)
             actions = change * limit
             if rules.safe_policy is not None:
                 actions += (1 - jnp.abs(change)) * safe_actions(game, rules.safe_policy, t, guard(mu))
@@ -129,7 +139,6 @@ def first_policies(
     game: ControlEnvironment, widths: tuple[int, ...], unit: Array, key: Array
 ) -> tuple[SafePolicy, SafePolicy]:
     """The safe policy, whose last layer is 0, and one just off it, where a drift like a·|a| has a slope."""
-    network = PolicyNetwork(game.grid, game.horizon, widths, len(game.action_limit) + game.grid.dimensions)
-    weights = network.init(key, 0, game.start(), unit)
-    still = {"params": weights["params"] | {"last": optax.tree.zeros_like(weights["params"]["last"])}}
-    return SafePolicy(still, unit), SafePolicy(weights, unit)
+    params = _first_params(game, widths, len(unit), key)
+    still = params | {"last": optax.tree.zeros_like(params["last"])}
+    return SafePolicy({"params": still}, unit), SafePolicy({"params": params}, unit)

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from mfjax.control import CustomEnvironment, Grid, propagate, sample_agents
-from mfjax.parts.dynamics.features import position_basis, waves
+from mfjax.parts.dynamics.features import crowd_features, position_basis, waves
 from mfjax.parts.dynamics.model import Episode, Observation
+from mfjax.parts.dynamics.regression import _measured_times
+from mfjax.parts.dynamics.terms import Terms, weighed
 from mfjax.solvers.safe import BayesianRegression, Ensemble
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -80,6 +82,28 @@ def test_the_position_basis_is_orthonormal(grid):
     exact = waves(grid, 15)
     np.testing.assert_allclose(exact @ exact.T / grid.cells, np.eye(len(exact)), atol=1e-9)
     np.testing.assert_allclose(waves(grid, 15, jnp.asarray(grid.centres)), exact, atol=1e-4)
+
+
+@pytest.mark.parametrize("terms", [Terms(Grid(2), 1, 1, 1, 1), Terms(Grid(7, 2), 20, 3, 36, 5)])
+def test_the_factored_drift_equals_weights_times_features(terms):
+    rng, cells = np.random.default_rng(0), terms.grid.cells
+
+    @jax.jit
+    def both(mu, actions):
+        pieces = terms.pieces(terms.horizon - 1, crowd_features(terms.grid, mu), actions)
+        features = terms.features(pieces)
+        weights = jnp.asarray(rng.normal(size=(2, len(features))))
+        return weighed(terms.arranged(weights), pieces), jnp.sum(weights[..., None] * features, 1)
+
+    mu, actions = rng.dirichlet(np.ones(cells)), rng.uniform(-1, 1, (terms.action_axes, cells))
+    np.testing.assert_allclose(*both(mu, actions), atol=1e-4)
+
+
+@pytest.mark.parametrize("horizon", [1, 32, 33, 100])
+def test_every_step_of_a_flow_is_measured_within_a_few_episodes(horizon):
+    measured = [_measured_times(horizon, episode).tolist() for episode in range(4)]
+    assert all(len(set(times)) == len(times) <= 32 for times in measured)
+    assert set().union(*measured) == set(range(horizon))
 
 
 def test_one_process_may_use_the_model_in_both_precisions():

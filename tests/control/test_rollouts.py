@@ -132,6 +132,15 @@ def test_the_gradient_of_a_rollout_equals_a_finite_difference(float64, game):
     assert np.sum(value(actions)[1] * direction) == pytest.approx(float(slope), rel=1e-5)
 
 
+@pytest.mark.parametrize("periodic", [False, True])
+def test_the_slope_of_a_landing_in_the_noise_equals_a_finite_difference(float64, periodic):
+    grid, rng = Grid(5, 2, periodic), np.random.default_rng(0)
+    mass, targets, worth = rng.dirichlet(np.ones(25)), rng.uniform(-0.2, 1.2, (25, 2)), rng.normal(size=25)
+    value = jax.jit(jax.value_and_grad(lambda noise: worth @ grid.landing_law(mass, targets, noise)))
+    slope = (value(0.05 + 1e-7)[0] - value(0.05 - 1e-7)[0]) / 2e-7
+    assert value(0.05)[1] == pytest.approx(float(slope), rel=1e-5)
+
+
 def test_precisions_agree_when_cells_empty():
     game = authors_city(25)
     actions = 0.2 * ((0.3, 0.7) - game.grid.centres)
@@ -200,8 +209,9 @@ def test_a_vehicle_with_nowhere_to_go_stays_and_periods_follow_the_clock():
     trips[0, 0, 3] = trips[1, 1, 2] = 1
     game = Vehicles(Demand.from_matrix([[1, 0, 9, 0], [0, 1, 0, 0]], trips), horizon=4)
     uniform = jnp.full(4, 0.25)
-    np.testing.assert_allclose(game.carry(1, uniform), [0.15, 0.25, 0.25, 0.35], atol=1e-7)
-    np.testing.assert_allclose(game.carry(2, uniform), [0.25, 0, 0.5, 0.25], atol=1e-7)
+    for carry in (game.carry, game.carrier()):  # by routes, and by the matrix
+        np.testing.assert_allclose(carry(1, uniform), [0.15, 0.25, 0.25, 0.35], atol=1e-7)
+        np.testing.assert_allclose(carry(2, uniform), [0.25, 0, 0.5, 0.25], atol=1e-7)
 
 
 def test_noise_can_be_vmapped_across_both_kernels():

@@ -10,6 +10,7 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from mfjax.models.control import ControlEnvironment
+from mfjax.operators.precision import matmul
 from mfjax.parts.dynamics.features import waves
 from mfjax.parts.dynamics.model import Moves
 
@@ -48,22 +49,18 @@ def of_step(
 
     def measure(mass: Array, displacements: Array) -> tuple[Array, Array]:
         landed = grid.landing_law(mass, grid.centres + displacements.T, game.step_noise)
-        return _product(probes, landed), landed
+        return matmul(probes, landed), landed
 
     (by_mass, slopes), landed = jax.jacrev(measure, (0, 1), has_aux=True)(seen, predicted)
     slopes = slopes.reshape(len(probes), -1)
-    covariance = _product(slopes, slopes.T)
+    covariance = matmul(slopes, slopes.T)
     # Waves that the displacements hardly move are no more exact than the longest one.
     least = np.pi**2 * jnp.sum(seen**2) + 0.03 * jnp.diag(covariance).mean()
     covariance = roughness**2 * (covariance + least * jnp.eye(len(probes)))
     # The law of total variance, less the part that the known starting cells explain.
-    centred = probes - _product(probes, landed)[:, None]
-    counting = _product(centred * landed, centred.T) - _product(by_mass * seen, by_mass.T)
+    centred = probes - matmul(probes, landed)[:, None]
+    counting = matmul(centred * landed, centred.T) - matmul(by_mass * seen, by_mass.T)
     covariance += grain * (counting + 0.01 * jnp.eye(len(probes)))
-    errors = _product(probes, moved - landed)
+    errors = matmul(probes, moved - landed)
     whitened = solve_triangular(jnp.linalg.cholesky(covariance), jnp.c_[errors, slopes], lower=True)
     return whitened[:, 1:].reshape(len(probes), *predicted.shape), whitened[:, 0]
-
-
-def _product(x: Array | np.ndarray, y: Array) -> Array:
-    return jnp.matmul(x, y, precision="highest")

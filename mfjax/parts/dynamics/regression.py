@@ -1,6 +1,5 @@
 """Bayesian regression on generic features: the default model of the drift."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -13,10 +12,11 @@ from jax.scipy.linalg import block_diag, solve_triangular
 
 from mfjax.config import count, real
 from mfjax.models.control import ControlEnvironment
+from mfjax.operators.precision import matmul
 from mfjax.parts.dynamics import likelihood
-from mfjax.parts.dynamics.features import crowd_features, waves
+from mfjax.parts.dynamics.features import crowd_features
 from mfjax.parts.dynamics.model import Episode, Model, Moves, Predictor
-from mfjax.parts.dynamics.terms import Prior, Terms, prior_of, products
+from mfjax.parts.dynamics.terms import Pieces, Prior, Terms, prior_of, weighed
 
 _MEMORY = 0.97
 """Each episode, earlier data count this much less, so that the model fits best where the policy is now."""
@@ -24,11 +24,13 @@ _ATTEMPTS = 3
 """Gauss-Newton steps for an episode. The first episodes get more, as their forecasts are far off."""
 _INDEPENDENT_STEPS = 4.0
 """A model errs in much the same way at every step, so a flow counts as at most this many."""
+_MEASURED_STEPS = 32
+"""For the same reason, at most this many steps of a flow are measured."""
 _LEAST_ROUGHNESS = 0.03
 """In units of the noise."""
 
-Tables = list[Array]
-"""A drift: for each block of terms, Σ_b w_jb φ_b at the centres, [D, J, S]. [D, J, 1] if it is constant."""
+Drift = list[Array]
+"""Weights [D, F] that are `Terms.arranged`."""
 
 
 class Evidence(NamedTuple):
@@ -105,7 +107,7 @@ class BayesianRegression(Model):
         return belief.replace(panel=panel, episodes=belief.episodes + 1)
 
     def predictor(self, game: ControlEnvironment, belief: Posterior) -> Predictor:
-        mean, panel = self._tables(game, belief.mean), self._tables(game, belief.panel)
+        mean, panel = map(self._terms(game).arranged, (belief.mean, belief.panel))
 
         def predict(t: Array, mu: Array, actions: Array) -> tuple[Array, Array]:
             deviations = self.displacements(game, panel, t, *jax.lax.stop_gradient((mu, actions)))
@@ -113,76 +115,59 @@ class BayesianRegression(Model):
 
         return predict
 
-    def draw(self, game: ControlEnvironment, belief: Posterior, key: Array, count: int) -> Tables:
+    def draw(self, game: ControlEnvironment, belief: Posterior, key: Array, count: int) -> Drift:
         """In opposite pairs, so that their average is the mean."""
         half = self.widening * _deviations(belief.root, key, (count + 1) // 2, game.grid.dimensions)
-        return self._tables(game, belief.mean + jnp.concatenate([half, -half])[:count])
+        return self._terms(game).arranged(belief.mean + jnp.concatenate([half, -half])[:count])
 
     def displacements(
-        self, game: ControlEnvironment, drawn: Tables, t: Array, mu: Array, actions: Array
+        self, game: ControlEnvironment, drawn: Drift, t: Array, mu: Array, actions: Array
     ) -> Array:
-        crowd, a = crowd_features(game.grid, mu), (actions / game.action_limit).T
-        blocks = self._terms(game).blocks(t, crowd, a)
-        parts = []
-        for table, block in zip(drawn, blocks, strict=True):
-            if table.shape[-1] == 1:
-                parts.append(jnp.matmul(table[..., 0], block.terms, precision="highest"))
-            else:
-                parts.append(jnp.sum(table * block.terms, -2))
-        return functools.reduce(jnp.add, parts).mT
+        return weighed(drawn, self._pieces(game, t, crowd_features(game.grid, mu), actions)).mT
 
-    def _tables(self, game: ControlEnvironment, weights: Array) -> Tables:
-        """For `weights` [..., D, F]."""
-        shapes, basis = prior_of(self._terms(game)).shapes, jnp.asarray(waves(game.grid, self.positions))
-        parts = jnp.split(weights, np.cumsum(np.prod(shapes, axis=1))[:-1], axis=-1)
-        parts = [part.reshape(*part.shape[:-1], *shape) for part, shape in zip(parts, shapes, strict=True)]
-        return [
-            w if w.shape[-1] == 1 else jnp.matmul(w, basis[: w.shape[-1]], precision="highest") for w in parts
-        ]
-
-    def _features(
+    def _pieces(
         self, game: ControlEnvironment, t: Array, crowd: Array, actions: Array, positions: Array | None = None
-    ) -> Array:
-        """[F, M], for `crowd` [C, M] and `actions` [M, A] at `positions` [M, D] or else at the centres."""
-        terms, basis = self._terms(game), jnp.asarray(waves(game.grid, self.positions, positions))
-        blocks = zip(
-            terms.blocks(t, crowd, (actions / game.action_limit).T), prior_of(terms).shapes, strict=True
-        )
-        return jnp.concatenate([products(block.terms, basis[:width]) for block, (_, width) in blocks])
+    ) -> Pieces:
+        """For `crowd` [C, M] and `actions` [M, A] at `positions` [M, D] or else at the centres."""
+        return self._terms(game).pieces(t, crowd, (actions / game.action_limit).T, positions)
 
     def _weigh_moves(self, game: ControlEnvironment, moves: Moves, mean: Array, trusted: Array) -> Evidence:
-        features = self._features(game, moves.times, moves.crowd.T, moves.actions, moves.positions)
-        predicted = jnp.matmul(mean, features, precision="highest")
+        pieces = self._pieces(game, moves.times, moves.crowd.T, moves.actions, moves.positions)
+        features = self._terms(game).features(pieces)
+        predicted = matmul(mean, features)
         weights, errors = likelihood.of_moves(game, moves, predicted, trusted)
         # What the features cannot explain counts as noise, and so widens the posterior.
         unexplained = trusted * jnp.sum(weights * errors**2) / jnp.maximum(jnp.sum(weights > 0), 1)
         weights /= jnp.maximum(game.step_noise**2, unexplained)
         return Evidence(
-            block_diag(*jnp.matmul(features * weights[:, None], features.T, precision="highest")),
-            jnp.matmul(weights * (predicted + errors), features.T, precision="highest").ravel(),
+            block_diag(*matmul(features * weights[:, None], features.T)),
+            matmul(weights * (predicted + errors), features.T).ravel(),
         )
 
     def _weigh_flow(
         self, game: ControlEnvironment, episode: Episode, belief: Posterior
     ) -> tuple[Evidence, Array]:
         """The flow's evidence, and a better estimate of the roughness."""
+        times = _measured_times(game.horizon, belief.episodes)
 
         def measure(step: tuple[Array, ...]) -> tuple[Array, Array]:
             t, seen, actions, moved = step
-            features = self._features(game, t, crowd_features(game.grid, seen), actions)
-            predicted = jnp.matmul(belief.mean, features, precision="highest")
+            features = self._terms(game).features(
+                self._pieces(game, t, crowd_features(game.grid, seen), actions)
+            )
+            predicted = matmul(belief.mean, features)
             slopes, errors = likelihood.of_step(game, seen, moved, predicted, belief.roughness, episode.grain)
-            return jnp.matmul(slopes, features.T, precision="highest"), errors
+            return matmul(slopes, features.T), errors
 
         steps = jnp.arange(game.horizon), episode.seen, episode.actions, episode.observed.flow[1:]
-        rows, errors = jax.lax.map(measure, steps)
+        rows, errors = jax.lax.map(measure, jax.tree.map(lambda part: part[times], steps))
         rows, errors = rows.reshape(errors.size, -1), errors.ravel()
         misfit = jnp.mean(errors**2)
-        weight = jnp.minimum(_INDEPENDENT_STEPS / game.horizon, 1) / jnp.maximum(misfit, 1)
-        aims = jnp.matmul(rows, belief.mean.ravel(), precision="highest") + errors
+        weight = jnp.minimum(_INDEPENDENT_STEPS / len(times), 1) / jnp.maximum(misfit, 1)
+        aims = matmul(rows, belief.mean.ravel()) + errors
         evidence = Evidence(
-            weight * jnp.matmul(rows.T, rows, precision="highest"),
-            weight * jnp.matmul(aims, rows, precision="highest"),
+            weight * matmul(rows.T, rows),
+            weight * matmul(aims, rows),
         )
         return evidence, jnp.clip(belief.roughness * jnp.sqrt(misfit), _LEAST_ROUGHNESS * game.step_noise, 1)
 
@@ -206,6 +191,12 @@ class BayesianRegression(Model):
         return jnp.array([by_kind[kind] for kind in prior.kinds])
 
 
+def _measured_times(horizon: int, episodes: Array) -> Array:
+    """Evenly spread. They shift with each episode, so that every step has its turn."""
+    stride = -(-horizon // _MEASURED_STEPS)
+    return (stride * jnp.arange(-(-horizon // stride)) + episodes % stride) % horizon
+
+
 def _regress(evidence: Evidence, scales: Array, typical: Array, prior: Prior) -> tuple[Array, Array, Array]:
     """The posterior's mean and root at these `scales`, and better scales by MacKay's update.
 
@@ -218,8 +209,8 @@ def _regress(evidence: Evidence, scales: Array, typical: Array, prior: Prior) ->
     identity = jnp.eye(len(deviation))
     precision = identity + evidence.gram * deviation * deviation[:, None]
     root = solve_triangular(_cholesky(precision), identity, lower=True)
-    projected = jnp.matmul(root, evidence.moment * deviation, precision="highest")
-    whitened = jnp.matmul(projected, root, precision="highest")
+    projected = matmul(root, evidence.moment * deviation)
+    whitened = matmul(projected, root)
     size = scales**2 * (groups @ whitened**2)
     determined = groups @ (1 - jnp.sum(root**2, axis=0))
     pull = 2 * scales**2 / (scales**2 + typical**2)
@@ -245,4 +236,4 @@ def _cholesky(matrix: Array) -> Array:
 def _deviations(root: Array, key: Array, count: int, axes: int) -> Array:
     """[count, D, F]: draws of the weights less their mean."""
     normal = jax.random.normal(key, (count, len(root)))
-    return jnp.matmul(normal, root, precision="highest").reshape(count, axes, -1)
+    return matmul(normal, root).reshape(count, axes, -1)

@@ -5,6 +5,7 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
@@ -56,7 +57,7 @@ class Noise(struct.PyTreeNode):
 
 def fluctuation(h: Callable[[Array], Array], flow: Array, grain: ArrayLike) -> Array:
     """[T, C]: the deviation of h(μ_t) when agents of mass `grain` are drawn from `flow` [T, S]."""
-    normal = jax.random.normal(jax.random.key(0), (_SAMPLES, flow.shape[1]))
+    normal = np.random.default_rng(0).standard_normal((_SAMPLES, flow.shape[1]), np.float32)
 
     def deviation(mu: Array) -> Array:
         shares = jnp.maximum(mu + jnp.sqrt(mu * grain) * normal, 0)

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mfjax.meanfield.control import Dynamics, Rollout, propagate
+from mfjax.meanfield.control import CellLaws, Dynamics, Rollout
+from mfjax.meanfield.unroll import unroll
 from mfjax.parts.barrier import Forecast, Forecaster
 from mfjax.parts.steering import SafePolicy
 from mfjax.solvers.safe.state import LearnerState
@@ -36,7 +37,7 @@ class Outlook:
 
     def __init__(self, solver: SafeUCRL, state: LearnerState, key: Array) -> None:
         game, anchor = solver.game, state.record.anchor
-        self._solver, self._state, self._axes = solver, state, len(game.action_limit)
+        self._solver, self._state = solver, state
         self._predictor = solver.model.predictor(game, state.belief)
         self._drifts = solver.model.draw(game, state.belief, key, solver.test_draws)
         # Σ [T, S, D] is taken along the anchor's episode, which the plan stays close to.
@@ -47,11 +48,21 @@ class Outlook:
         self.reserve = reserve_of(state.record.safe.slack, state.trust, state.noise, solver.caution, progress)
 
     def predict(self, policy: SafePolicy) -> Prediction:
-        solver = self._solver
-        run = functools.partial(propagate, solver.game, solver.controller(policy), start=self._state.start)
-        mean = run(self._mean)
-        drawn = jax.lax.map(lambda drift: solver.slack(run(self._amid(mean, drift)).flow), self._drifts)
-        return Prediction(mean, solver.slack(mean.flow), drawn)
+        """All rollouts advance together. As in `_amid`, the drawn drifts read the crowd of the mean's."""
+        solver, game = self._solver, self._solver.game
+
+        def dynamics(t: Array, mu: Array, actions: Array) -> Array:
+            drawn = jax.vmap(solver.model.displacements, (None, 0, None, None, 0))
+            others = drawn(game, self._drifts, t, mu[0], actions[1:])
+            return jnp.concatenate([self._mean(t, mu[0], actions[0])[None], others])
+
+        count = 1 + len(jax.tree.leaves(self._drifts)[0])
+        laws = CellLaws(game, game.carrier(), dynamics, jnp.tile(self._state.start, (count, 1)))
+        _, (flows, seen, actions) = unroll(game, laws, solver.controller(policy))
+        flows = jnp.concatenate([laws.initial[None], flows])
+        slacks = jax.vmap(solver.slack, 1)(flows)
+        mean = Rollout(flows[:, 0], seen, actions, game.rewards(flows[:, 0], actions))
+        return Prediction(mean, slacks[0], slacks[1:])
 
     def papers_margin(self) -> Array | None:
         """[T, 1]: L_h·C_t, if the solver has a `lipschitz`."""
@@ -69,7 +80,7 @@ class Outlook:
 
         def forecast(policy: SafePolicy, key: Array, reach: Array) -> Forecast:
             run = functools.partial(solver.roll_out, policy, reach=reach, start=state.start)
-            rollout = run(self._hallucinated)
+            rollout = run(self._mean, optimism=solver.beta * self._deviations)  # f̃ = m + βΣη
             hoped = solver.outcome(rollout.flow, rollout.rewards)
             squared_margin = hoped.squared_margin
             if (margin := self.papers_margin()) is not None:
@@ -84,14 +95,8 @@ class Outlook:
 
         return forecast
 
-    def _mean(self, t: Array, mu: Array, controls: Array) -> Array:
-        return self._predictor(t, mu, controls[:, : self._axes])[0]
-
-    def _hallucinated(self, t: Array, mu: Array, controls: Array) -> Array:
-        """f̃ = m + βΣη."""
-        return (
-            self._mean(t, mu, controls) + self._solver.beta * self._deviations[t] * controls[:, self._axes :]
-        )
+    def _mean(self, t: Array, mu: Array, actions: Array) -> Array:
+        return self._predictor(t, mu, actions)[0]
 
     def _amid(self, rollout: Rollout, drift: Any) -> Dynamics:
         """A drawn drift that reads the crowd of `rollout`.
@@ -99,7 +104,7 @@ class Outlook:
         If it read its own, a draw could feed on itself, and then not even the smallest step would pass.
         """
         displacements = functools.partial(self._solver.model.displacements, self._solver.game, drift)
-        return lambda t, _, controls: displacements(t, rollout.seen[t], controls[:, : self._axes])
+        return lambda t, _, actions: displacements(t, rollout.seen[t], actions)
 
 
 def accumulated_uncertainty(masses: Array, deviations: Array) -> Array:

@@ -111,8 +111,7 @@ class Networks(NamedTuple):
         return self.solver.outcome(rollout.flow, rollout.rewards)
 
     def forecast(self, policy: SafePolicy, key: Array, reach: Array) -> Forecast:
-        game, axes = self.solver.game, len(self.solver.game.action_limit)
-        rollout = self.solver.roll_out(policy, lambda t, mu, a: game.displacements(t, mu, a[:, :axes]), reach)
+        rollout = self.solver.roll_out(policy, self.solver.game.displacements, reach)
         return self.solver.outcome(rollout.flow, rollout.rewards)
 
     def result(self, policy: SafePolicy, metrics: Metrics) -> Result:

@@ -18,8 +18,11 @@ from mfjax.solvers.base import Metrics, Solver
 
 
 def choose[Tree](condition: Array, one: Tree, other: Tree) -> Tree:
-    """`jnp.where` on whole pytrees. It leaves out the leaves that they share."""
-    return jax.tree.map(lambda x, y: x if x is y else jnp.where(condition, x, y), one, other)
+    """`one` if `condition`, else `other`. It leaves out the leaves that they share."""
+    leaves = zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True)
+    pairs = [(x, y) for x, y in leaves if x is not y]
+    chosen = iter(jax.lax.cond(condition, lambda: [x for x, _ in pairs], lambda: [y for _, y in pairs]))
+    return jax.tree.map(lambda x, y: x if x is y else next(chosen), one, other)
 
 
 class SafeSolver[State](Solver[State], abc.ABC):
@@ -59,12 +62,23 @@ class SafeSolver[State](Solver[State], abc.ABC):
         return self.revived(policy).controller(self.game)
 
     def roll_out(
-        self, policy: SafePolicy, dynamics: Dynamics, reach: Array, start: Array | None = None
+        self,
+        policy: SafePolicy,
+        dynamics: Dynamics,
+        reach: Array,
+        start: Array | None = None,
+        optimism: Array | None = None,
     ) -> Rollout:
-        """`propagate` with η, and with gradients that survive flat and singular rules."""
-        game = self.game
+        """`propagate` with gradients that survive flat and singular rules. η scales `optimism` [T, S, D]."""
+        game, axes = self.game, len(self.game.action_limit)
+        drift = with_secants(dynamics, game.action_limit, reach)
+
+        def hallucinated(t: Array, mu: Array, controls: Array) -> Array:
+            moved = drift(t, mu, controls[:, :axes])
+            return moved if optimism is None else moved + optimism[t] * controls[:, axes:]
+
         controller = self.revived(policy).controller(game, hallucinate=True, guard=finite_gradient)
-        rollout = propagate(game, controller, with_secants(dynamics, game.action_limit, reach), start)
+        rollout = propagate(game, controller, hallucinated, start)
         rewards = game.rewards(finite_gradient(rollout.flow), finite_gradient(rollout.actions))
         return rollout.replace(flow=finite_gradient(rollout.flow), rewards=rewards)
 

@@ -39,8 +39,8 @@ class LearnerState(struct.PyTreeNode):
         return self.record.anchor.policy
 
     def key_for(self, purpose: int) -> Array:
-        """A key that is new in every episode."""
-        return jax.random.fold_in(jax.random.fold_in(self.key, self.episodes), purpose)
+        """A key that is new in every episode, for each `purpose` below 8."""
+        return jax.random.fold_in(self.key, 8 * self.episodes + purpose)
 
     def after(self, rollout: Rollout, slack: Array, h: Callable[[Array], Array], constrained: bool) -> Self:
         """Once the trial's `rollout` and `slack` [T, C] have been compared with its forecast."""

@@ -119,7 +119,7 @@ class SafeUCRL(SafeSolver[LearnerState]):
 
     def ask(self, state: LearnerState) -> LearnerState:
         """Plan, and put the next episode's policy in `trial`."""
-        plan_key, test_key = jax.random.split(state.key_for(0))
+        plan_key, test_key = state.key_for(4), state.key_for(0)
         # Episode 1 repeats episode 0, to measure the system's own noise. What caused a violation was
         # beyond forecasting, and may be anywhere, so none is risked again.
         exploring = (state.episodes > 1) & (state.violations == 0)
@@ -178,4 +178,4 @@ class SafeUCRL(SafeSolver[LearnerState]):
         return state.replace(record=Record.of(safe), trial=trial, trust=Trust.initial(scale), search=search)
 
     def _seen(self, observed: Observation) -> Array:
-        return jax.vmap(self.game.carry)(jnp.arange(self.game.horizon), observed.flow[:-1])
+        return jax.vmap(self.game.carrier())(jnp.arange(self.game.horizon), observed.flow[:-1])
