@@ -62,6 +62,7 @@ class SISEpidemic(RoundedGame, SIS):
 
     horizon = None
     discount = 0.9
+    action_names = None  # type: ignore[assignment]
     rounded: bool = False
     initial_infected: float = 0.5
     infection_rate: float = 0.8
