@@ -125,9 +125,9 @@ def choice(*options: Any, default: Any = MISSING, kw_only: bool = False) -> Any:
     return checked_field(default, "static", f"one of {', '.join(map(repr, options))}", clean, kw_only)
 
 
-def flag(*, default: bool) -> Any:
+def flag(*, default: bool, kw_only: bool = False) -> Any:
     """A switch. Static."""
-    return choice(False, True, default=default)
+    return choice(False, True, default=default, kw_only=kw_only)
 
 
 def sizes(*, default: Any = MISSING) -> Any:

@@ -11,6 +11,7 @@ from mfjax.barriers import materialised, opaque
 from mfjax.compiling import on_cpu
 
 _SHORT = 12
+_FEW_BINS = 4096
 
 
 def _reduce(pairwise: Callable, reduction: Callable, array: Array, axis: int) -> Array:
@@ -100,6 +101,14 @@ def draw(uniform: Array, probabilities: Array) -> Array:
     cumulative, few = jnp.cumsum(probabilities), len(probabilities) <= 32
     level = cumulative[-1] * (1 - uniform)  # Above 0, so that no mass means no draw.
     return jnp.searchsorted(cumulative, level, method="compare_all" if few else "scan").astype(int)
+
+
+def sums_by_bin(bins: Array, values: Array, size: int, distinct: bool = False) -> Array:
+    """[size]: the sum of the `values` [N] in each bin. `distinct` promises that no two share one."""
+    if on_cpu() or distinct or size > _FEW_BINS or values.dtype.kind != "f":
+        return jnp.zeros(size, values.dtype).at[bins].add(values, unique_indices=distinct)
+    # To add floats in a repeatable order an accelerator sorts them, in many kernels. This is one.
+    return jnp.sum(jnp.where(bins == jnp.arange(size)[:, None], values, 0), 1)
 
 
 def sum_backwards(terms: Array, weights: Array) -> Array:

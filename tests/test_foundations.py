@@ -19,6 +19,7 @@ from mfjax.compiling import _is_known, compiler_options
 from mfjax.meanfield import exact, rules
 from mfjax.meanfield.policies import over_situations
 from mfjax.memory import machine_bytes
+from mfjax.operators import precision
 from tests.helpers import KEY
 
 LAYERS = [
@@ -91,7 +92,10 @@ TWINS = {
     "operators/stencil.py": lambda: uniform_flow(mfjax.make("four_rooms", size=7, horizon=5)),
     "operators/kernels.py": lambda: uniform_flow(mfjax.make("building_evacuation", floors=2)),
     "meanfield/policies.py": lambda: over_situations(mfjax.make("sis", horizon=3), lambda t, p, x: 2 * t + x),
-    "numerics.py": lambda: numerics.sum_backwards(jnp.arange(45.0), jnp.full(45, 0.9)),
+    "numerics.py": lambda: numerics.sums_by_bin(
+        jnp.arange(45) % 7, numerics.sum_backwards(jnp.arange(45.0), jnp.full(45, 0.9)), 9
+    ),
+    "operators/precision.py": lambda: precision.matmul(jnp.arange(6.0).reshape(2, 3), jnp.ones(3)),
 }
 
 

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from mfjax.models import Simulator
 from mfjax.parts.actor import Actor, Sight, at
 from mfjax.parts.pacing import warm_then_falling
-from mfjax.parts.q_learning import Optimizer
+from mfjax.parts.q_settings import Optimizer
 from mfjax.parts.scenes import over_steps
 
 

@@ -62,12 +62,13 @@ def forecast(earlier: Any, before: Any, now: Any, steps: Array | float) -> Any:
     """The crowd `steps` iterations on, if its last two changes agree in direction.
 
     They do in a cycle. Where the crowd only jitters or overshoots they don't, and a forecast would add to it.
+    The optimiser's momentum makes even jitter agree a little, which the power discounts.
     """
     if not isinstance(now, MeanField):
         return now
     last, previous = now.joint - before.joint, before.joint - earlier.joint
     cosine = jnp.sum(last * previous) / (jnp.sqrt(jnp.sum(last**2) * jnp.sum(previous**2)) + 1e-20)
-    return blend(now, before, -steps * jnp.maximum(cosine, 0))
+    return blend(now, before, -steps * jnp.maximum(cosine, 0) ** 2)
 
 
 def exact_crowd(game: Game, policy: NetworkPolicy) -> Followers:

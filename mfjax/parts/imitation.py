@@ -10,9 +10,9 @@ from jax import Array
 from mfjax.meanfield.policies import Policy, Recalled
 from mfjax.meanfield.sampling import follow, roll_out
 from mfjax.models import Game, Simulator
-from mfjax.numerics import log_softmax, mask, normalise
+from mfjax.numerics import log_softmax, mask, normalise, total
 from mfjax.parts.networks import ActionScores, fit, muon, trainable
-from mfjax.parts.q_learning import flatten
+from mfjax.parts.q_learning import Rule, flatten
 from mfjax.parts.sights import as_one_batch, scorer
 
 _STEPS, _BATCH, _EXAMPLES = 1500, 1024, 2**16
@@ -40,6 +40,12 @@ def demonstrations(
     return *examples, jax.vmap(lambda t, crowd: game.before(t).view(crowd))(jnp.arange(game.periods), seen)
 
 
+def cross_entropy(game: Simulator, scores: Rule, situations: tuple, taught: Array) -> Array:
+    """[B]: −Σ_a taught(a) log π(a|s), for probabilities `taught` [B, A] and π the softmax of the `scores`."""
+    logits, legal = jax.vmap(scores)(*situations), jax.vmap(game.legal)(situations[-1])
+    return -total(taught * log_softmax(mask(logits, legal), -1), -1)
+
+
 def imitated(solver: Any, network: ActionScores, params: Any, policy: Policy, key: Array) -> Any:
     """`params`, fitted so that the softmax of the scores is `policy`."""
     game, (play_key, batch_key) = solver.game, jax.random.split(key)
@@ -49,15 +55,13 @@ def imitated(solver: Any, network: ActionScores, params: Any, policy: Policy, ke
     def examples(game: Simulator, key: Array) -> tuple:
         return demonstrations(game, policy, key, agents, solver.episode_steps, solver.watches)
 
-    def cross_entropy(params: Any, picked: Array) -> Array:
+    def loss(params: Any, picked: Array) -> Array:
         situations, taught, sights = as_one_batch(game, *jax.tree.map(lambda column: column[picked], data))
-        logits = jax.vmap(scorer(network, params, game, sights))(*situations)
-        legal = jax.vmap(game.legal)(situations[-1])
-        return -jnp.sum(taught * log_softmax(mask(logits, legal), -1), -1)
+        return cross_entropy(game, scorer(network, params, game, sights), situations, taught)
 
     data = (
         solver.over_scenarios(examples, play_key, histories) if solver.watches else examples(game, play_key)
     )
     batches = jax.random.randint(batch_key, (_STEPS, 4 if solver.watches else _BATCH), 0, len(data[1]))
     optimizer = muon(optax.linear_schedule(5e-3, 0, _STEPS))
-    return fit(cross_entropy, optimizer, params, optimizer.init(trainable(params)), batches)[0]
+    return fit(loss, optimizer, params, optimizer.init(trainable(params)), batches)[0]

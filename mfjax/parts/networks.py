@@ -6,6 +6,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import struct
 from flax.errors import InvalidRngError, ModifyScopeVariableError
@@ -53,10 +54,20 @@ class MLP(nn.Module):
         return _mlp, (self.widths, min(names, default=self.activation))  # type: ignore[type-var]
 
     @nn.compact
-    def __call__(self, features: Array) -> Array:
-        initialiser = nn.initializers.lecun_uniform()
-        for width in self.widths:
-            layer = nn.Dense(width, kernel_init=initialiser, param_dtype=features.dtype)
+    def __call__(self, *parts: Array) -> Array:
+        """The features may come in `parts`, which then each meet their own rows of the first layer.
+
+        A table over times and states thus works out each time's part once, and each state's once.
+        """
+
+        def by_parts(_: Array, kernel: Array, *__: Any, **___: Any) -> Any:
+            blocks = jnp.split(kernel, np.cumsum([part.shape[-1] for part in parts[:-1]], dtype=int))
+            return sum(part @ block for part, block in zip(parts, blocks, strict=True))
+
+        features, initialiser = jnp.concatenate(parts, -1), nn.initializers.lecun_uniform()
+        for depth, width in enumerate(self.widths):
+            product = None if depth else by_parts
+            layer = nn.Dense(width, kernel_init=initialiser, param_dtype=features.dtype, dot_general=product)
             features = self.activation(layer(features))
         return features
 
@@ -84,7 +95,8 @@ class ActionScores(nn.Module):
         features = [game.observe(state), ramps(t, game.periods) if context is None else context]
         if game.num_populations > 1:
             features.append(jax.nn.one_hot(population, game.num_populations))
-        hidden, legal = self.torso(jnp.concatenate(features).astype(float)), game.legal(state)
+        parts = features if type(self.torso) is MLP else [jnp.concatenate(features)]
+        hidden, legal = self.torso(*(jnp.asarray(part, float) for part in parts)), game.legal(state)
         outputs = game.num_actions + self.dueling
         head = nn.Dense(outputs, kernel_init=nn.initializers.zeros, param_dtype=hidden.dtype)
         scores = head(hidden)

@@ -1,4 +1,4 @@
-"""A fixed-size uniform sample of a stream."""
+"""What remembers a stream of examples, and samples from it uniformly."""
 
 from typing import Any, NamedTuple, Self
 
@@ -34,6 +34,25 @@ class Reservoir(NamedTuple):
         """[*shape, ...], with replacement."""
         slots = jax.random.randint(key, shape, 0, jnp.minimum(self.seen, _length(self.items)))
         return jax.tree.map(lambda column: column[slots], self.items)
+
+
+class Tally(NamedTuple):
+    """A reservoir that loses nothing, for examples ((t, population, state), action) that can be counted."""
+
+    counts: Array
+    """[T, P, S, A]."""
+
+    def add(self, key: Array, batch: Any) -> Self:
+        situations, actions = batch
+        return type(self)(self.counts.at[*situations, actions].add(1))
+
+    def sample(self, key: Array, shape: tuple[int, ...]) -> Any:
+        """Situations [*shape], each with the shares [*shape, A] of all the actions that were taken there."""
+        visits = self.counts.sum(-1)
+        ends = jnp.cumsum(visits)
+        drawn = jnp.searchsorted(ends, jax.random.randint(key, shape, 0, ends[-1]), side="right")
+        situations = jnp.unravel_index(drawn.astype(int), visits.shape)
+        return situations, self.counts[situations] / visits[situations][..., None]
 
 
 def _length(columns: Any) -> int:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from mfjax.parts.networks import decayed_muon, muon
 from mfjax.runs.description import Arrays, class_name, describe, field_names, our_classes
 from mfjax.runs.settings import with_changes
 
@@ -15,7 +16,9 @@ _DEFAULTS_OF: dict[str, dict[str, dict[str, Any]]] = {
         "Routing": {"dt": 0.05, "by_destination": False, "weighted": False},
         "SocialOptimum": {"iterations": 1000},
         "MFOMO": {"learning_rate": 0.1},
+        "DeepSettings": {"pool": False, "samples": 8192, "updates": 8, "batch_size": 1024},
         "DMOMD": {
+            "optimizer": muon,
             "epsilon": 0.05,
             "trace_decay": 0.9,
             "density_floor": 0.001,
@@ -25,6 +28,8 @@ _DEFAULTS_OF: dict[str, dict[str, dict[str, Any]]] = {
             "anchor_pull": 0.0,
         },
         "DAFP": {
+            "optimizer": decayed_muon,
+            "dueling": False,
             "iterations": 1200,
             "rounds": 3,
             "learning_rate": 0.002,
@@ -69,8 +74,9 @@ def as_begun[Config](config: Config, saved: Any, version: str) -> Config:
         if not (dataclasses.is_dataclass(part) and isinstance(saved, dict)):
             return
         for name, earlier in _earlier_defaults(type(part), version).items():
-            value = getattr(part, name)
-            if saved.get(name, earlier) == earlier and describe(value, {}) == _defaults(type(part))[name]:
+            then, now = describe(earlier, {}), describe(getattr(part, name), {})
+            as_default = name in vars(part)["_completed"] or now == describe(_defaults(type(part))[name], {})
+            if saved.get(name, then) == then and as_default and now != then:
                 yield path + name, earlier
         for name in field_names(type(part)):
             yield from changes(getattr(part, name), saved.get(name), f"{path}{name}.")

@@ -10,7 +10,7 @@ import mfjax
 from mfjax.meanfield.policies import TablePolicy
 from mfjax.meanfield.sampling import Episodes
 from mfjax.parts.reservoir import Reservoir
-from mfjax.parts.retrace import Visit, retrace
+from mfjax.parts.retrace import Sites, Visit, retrace
 from mfjax.parts.targets import Munchausen
 from tests.helpers import KEY, curve, monotone_game, random_policy
 
@@ -32,7 +32,8 @@ def test_retrace_by_hand():
     last = 20 + 0.9 * 2 * np.log(0.25)
     paper = 10 + 0.9 * 2 * np.log(0.5) + 0.25 * (3 - 2 * np.log(0.25)) + 0.75 * (5 - 2 * np.log(0.75))
     for decay in (0.0, 0.8):
-        found = retrace(Munchausen(tau=2.0, alpha=0.9), episodes, 1.0, decay).ravel()
+        sites = Sites(episodes, pooled=False)
+        found = sites.taken(retrace(Munchausen(tau=2.0, alpha=0.9), sites, 1.0, decay).values).ravel()
         np.testing.assert_allclose(found, [paper + decay * 0.5 * (last - 3), last], rtol=1e-6)
 
 

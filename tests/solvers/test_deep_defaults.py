@@ -100,4 +100,4 @@ def test_traces_are_long_only_where_moves_are_certain(slip, decay):
         episodes = roll_out(config.game, lambda *_: (jnp.full(2, 0.5), None), KEY, 64)
         return config.q_learning.decay(config.game, episodes, jax.random.key(1))
 
-    assert chosen(mfjax.DMOMD(game)) == pytest.approx(decay)
+    assert chosen(mfjax.DMOMD(game, pool=False)) == pytest.approx(decay)

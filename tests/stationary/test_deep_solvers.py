@@ -11,7 +11,7 @@ from mfjax.config import count
 from mfjax.games import GAMES
 from mfjax.meanfield.policies import as_policy
 from mfjax.meanfield.sampling import Episodes
-from mfjax.parts.retrace import Visit, endless_retrace
+from mfjax.parts.retrace import Sites, Visit, endless_retrace
 from mfjax.parts.targets import BELLMAN
 from mfjax.solvers.deep.response import BestResponse
 from tests.helpers import KEY, curve, monotone_game, random_policy
@@ -27,8 +27,8 @@ def test_a_cut_episode_borrows_the_value_of_its_last_state(quick_compilation):
 
     @jax.jit
     def targets(rewards, decay, relative):
-        episodes = Episodes(None, actions, rewards, notes, None)
-        return endless_retrace(BELLMAN, episodes, 0.9, decay, relative).ravel()
+        sites = Sites(Episodes(None, actions, rewards, notes, None), pooled=False)
+        return sites.until_last().taken(endless_retrace(BELLMAN, sites, 0.9, decay, relative).values).ravel()
 
     last = 20 + 0.9 * 8
     np.testing.assert_allclose(targets(rewards, 0.5, False), [10 + 0.9 * (4 + 0.5 * (last - 3)), last], 1e-6)

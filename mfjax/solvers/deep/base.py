@@ -17,7 +17,8 @@ from mfjax.models import Game, Simulator
 from mfjax.parts.followers import Followers, exact_crowd, sampled_crowd, watched_crowds
 from mfjax.parts.imitation import imitated
 from mfjax.parts.networks import MLP, ActionScores, NetworkPolicy, decayed_muon
-from mfjax.parts.q_learning import DeepSettings, Learner, Optimizer, QLearning
+from mfjax.parts.q_learning import QLearning
+from mfjax.parts.q_settings import DeepSettings, Learner, Optimizer
 from mfjax.parts.sights import WatchingPolicy
 from mfjax.parts.targets import BELLMAN, Munchausen
 from mfjax.parts.watcher import Watching
@@ -53,6 +54,7 @@ class DeepSolver(DeepSettings, Watching, GameSolver[Any]):
         "trace_decay": 0.0,
         "density_floor": 0.0,
         "normalise": False,
+        "pool": False,
         "dueling": False,
         "sample_greedily": True,
         "network": MLP((128, 128)),
@@ -70,6 +72,10 @@ class DeepSolver(DeepSettings, Watching, GameSolver[Any]):
     @property
     def scores_cheaply(self) -> bool:
         return super().scores_cheaply and not self.watches
+
+    @property
+    def histories(self) -> int:
+        return self.num_paths
 
     @property
     def q_network(self) -> ActionScores:

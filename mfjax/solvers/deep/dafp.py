@@ -1,29 +1,31 @@
 """Deep average-network fictitious play."""
 
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from mfjax.config import count, real
+from mfjax.config import count, flag, real, static
 from mfjax.meanfield.sampling import roll_out
-from mfjax.models import Simulator
-from mfjax.numerics import mask
+from mfjax.models import Game, Simulator
 from mfjax.parts.followers import Followers, blend, onlookers
+from mfjax.parts.imitation import cross_entropy
 from mfjax.parts.networks import NetworkPolicy, fit, trainable
-from mfjax.parts.q_learning import Learner, flatten
-from mfjax.parts.reservoir import Reservoir
+from mfjax.parts.q_learning import flatten
+from mfjax.parts.q_settings import MANY_SAMPLES, Learner, Optimizer
+from mfjax.parts.reservoir import Reservoir, Tally
 from mfjax.parts.sights import as_one_batch, first_variables, scorer
+from mfjax.parts.whitening import decayed_whitened
 from mfjax.solvers.deep.base import GreedySolver
 
 
 class Average(NamedTuple):
     """What fits the average network. Its parameters are the crowd's policy."""
 
-    reservoir: Reservoir
+    reservoir: Reservoir | Tally
     opt_state: Any
 
 
@@ -50,19 +52,25 @@ class DAFP(GreedySolver):
         "average_learning_rate": 1e-3,
         "average_anneal": 0.0,
         "anticipation": 0.0,
+        "response_samples": 1024,
     }
+    sizes: ClassVar[dict[str, int]] = GreedySolver.sizes | {"response_samples": 1024}
+    if_pooled: ClassVar[dict[str, int]] = MANY_SAMPLES | {"response_samples": 4096}
 
     iterations: int = count(default=2000, low=0)
     rounds: int = count(default=1)
     learning_rate: float = real(default=1e-3, above=0)
+    dueling: bool = flag(default=True)
+    optimizer: Optimizer = static(default=decayed_whitened)
     anneal: float = real(default=0.75, low=0, high=1)
     """Not to 0: a response that stops learning piles ever more mass in one place."""
     anticipation: float = real(default=0.04, low=0, high=1)
-    """The share of the crowd that a response expects to play the last response, which damps cycles."""
-    response_samples: int = count(default=1024)
-    """Transitions of each best response that are offered to the reservoir."""
+    """The share of the crowd that a response expects to play the last response, which damps cycles. It fades
+    as the crowd slows down: to a half by iteration 300."""
+    response_samples: int = count(default=None)
+    """Transitions of each best response for the reservoir: 4,096 if agents are pooled, or else 1,024."""
     capacity: int = count(default=2_000_000)
-    """The size of the reservoir."""
+    """The size of the reservoir. Where agents are pooled it only counts them, and so has room for all."""
     average_updates: int = count(default=6)
     """Gradient steps on the average network in an iteration."""
     average_learning_rate: float = real(default=1e-3, above=0)
@@ -97,6 +105,19 @@ class DAFP(GreedySolver):
             self.average_learning_rate, self.average_anneal, self.iterations * self.average_updates
         )
 
+    @property
+    def tallies(self) -> bool:
+        return not self.watches and self.pooled
+
+    def empty_reservoir(self, policy: NetworkPolicy, crowd: Followers, key: Array) -> Reservoir | Tally:
+        if self.tallies:
+            game = cast(Game, self.game)
+            return Tally(
+                jnp.zeros((game.periods, game.num_populations, game.num_states, game.num_actions), int)
+            )
+        batch = jax.eval_shape(lambda: self.demonstrate(policy, crowd, key))
+        return Reservoir.empty(batch, max(1, self.items(min(self.capacity, self.offered))))
+
     def demonstrate(self, response: NetworkPolicy, crowd: Followers, key: Array) -> Any:
         """Situations and actions of agents who follow `response` in the crowd.
 
@@ -126,20 +147,18 @@ class DAFP(GreedySolver):
         self, policy: NetworkPolicy, average: Average, examples: Any, key: Array
     ) -> tuple[NetworkPolicy, Average]:
         """Add `examples` to the reservoir and refit the average `policy`."""
-        import distrax  # Here, as it takes a second to load.
 
-        def cross_entropy(params: Any, batch: tuple) -> Array:
+        def loss(params: Any, batch: tuple) -> Array:
             situations, actions, sights = as_one_batch(self.game, *batch)
-            logits = jax.vmap(scorer(policy.network, params, self.game, sights), 0, -1)(*situations).T
-            legal = jax.vmap(self.game.legal)(situations[-1])
-            return -distrax.Categorical(mask(logits, legal)).log_prob(actions)
+            shares = actions if self.tallies else jax.nn.one_hot(actions, self.game.num_actions)
+            return cross_entropy(
+                self.game, scorer(policy.network, params, self.game, sights), situations, shares
+            )
 
         add_key, sample_key = jax.random.split(key)
         reservoir = average.reservoir.add(add_key, examples)
         batches = reservoir.sample(sample_key, (self.average_updates, self.items(self.batch_size)))
-        params, opt_state = fit(
-            cross_entropy, self.average_optimizer, policy.params, average.opt_state, batches
-        )
+        params, opt_state = fit(loss, self.average_optimizer, policy.params, average.opt_state, batches)
         return policy.replace(params=params), Average(reservoir, opt_state)
 
     def init(self, key: Array) -> DAFPState:
@@ -149,9 +168,9 @@ class DAFP(GreedySolver):
         policy = self.policy_of(network, first_variables(network, average_key, self.game), jnp.ones(()))
         policy = self.first_policy(policy, average_key)
         crowd = self.gather(policy, crowd_key)
-        batch = jax.eval_shape(lambda: self.demonstrate(policy, crowd, key))
-        reservoir = Reservoir.empty(batch, max(1, self.items(min(self.capacity, self.offered))))
-        average = Average(reservoir, self.average_optimizer.init(trainable(policy.params)))
+        average = Average(
+            self.empty_reservoir(policy, crowd, key), self.average_optimizer.init(trainable(policy.params))
+        )
         return DAFPState(key, self.q_learning.first_learner(q_key), crowd, average)
 
     def update(self, state: DAFPState, iteration: Array) -> DAFPState:
@@ -160,7 +179,7 @@ class DAFP(GreedySolver):
         responders = (
             onlookers(self.game, last, state.crowd) if self.watches else self.gather(last, response_key)
         )
-        anticipated = blend(state.crowd.fields, responders.fields, self.anticipation)
+        anticipated = blend(state.crowd.fields, responders.fields, self.anticipation / (1 + iteration / 300))
         learner = self.learn(state, anticipated, responders, learn_key)
         examples = self.demonstrate(self.q_policy(learner), state.crowd, play_key)
         policy, average = self.absorb(state.crowd.policy, state.average, examples, fit_key)

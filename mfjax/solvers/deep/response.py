@@ -14,7 +14,8 @@ from mfjax.meanfield.sampling import crowd_fields, follow, roll_out
 from mfjax.meanfield.stationary import lifetime
 from mfjax.models import Game
 from mfjax.parts.networks import NetworkPolicy
-from mfjax.parts.q_learning import DeepSettings, QLearning
+from mfjax.parts.q_learning import QLearning
+from mfjax.parts.q_settings import DeepSettings
 
 
 class BestResponse(DeepSettings):

@@ -11,7 +11,7 @@ from mfjax.meanfield import scores
 from mfjax.meanfield.check_samples import require_bounds
 from mfjax.meanfield.policies import Policy
 from mfjax.models import Game, Simulator
-from mfjax.parts.q_learning import Finished, Optimizer
+from mfjax.parts.q_settings import Finished, Optimizer
 from mfjax.parts.watcher import Watching
 from mfjax.solvers.base import Metrics, Result
 from mfjax.solvers.gradient.response import assess
