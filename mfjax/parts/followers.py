@@ -13,6 +13,7 @@ from mfjax.meanfield.policies import over_situations, to_internal
 from mfjax.meanfield.sampling import crowd_fields, live
 from mfjax.models import Game, MeanField, Simulator
 from mfjax.models.simulator import Circumstances
+from mfjax.numerics import total
 from mfjax.parts.networks import NetworkPolicy
 from mfjax.parts.sights import Sights, over_histories
 
@@ -62,13 +63,31 @@ def forecast(earlier: Any, before: Any, now: Any, steps: Array | float) -> Any:
     """The crowd `steps` iterations on, if its last two changes agree in direction.
 
     They do in a cycle. Where the crowd only jitters or overshoots they don't, and a forecast would add to it.
-    The optimiser's momentum makes even jitter agree a little, which the power discounts.
     """
     if not isinstance(now, MeanField):
         return now
-    last, previous = now.joint - before.joint, before.joint - earlier.joint
-    cosine = jnp.sum(last * previous) / (jnp.sqrt(jnp.sum(last**2) * jnp.sum(previous**2)) + 1e-20)
-    return blend(now, before, -steps * jnp.maximum(cosine, 0) ** 2)
+    return blend(now, before, -steps * _agreement(now.joint - before.joint, before.joint - earlier.joint))
+
+
+def crowding(game: Game, before: MeanField, now: MeanField) -> Array:
+    """From 0 to 1: how well the rewards' last change is described by "they fell where the crowd grew".
+
+    At 1 the game is monotone in Lasry and Lions's sense, with nothing that turns, and so cannot cycle.
+    """
+
+    def changes(t: Array, before: MeanField, now: MeanField) -> tuple[Array, Array]:
+        fall = game.reward_table(t, before) - game.reward_table(t, now)
+        paid = total(jnp.where(now.joint > 0, now.joint * fall.swapaxes(1, 2), 0), -1)
+        scale = jax.lax.rsqrt(now.mu + before.mu + 1e-12)
+        return scale * paid, scale * (now.mu - before.mu)
+
+    steps = jax.tree.map(lambda field: field[:-1], (before, now))
+    return jnp.nan_to_num(_agreement(*jax.vmap(changes)(jnp.arange(game.periods), *steps)))
+
+
+def _agreement(x: Array, y: Array) -> Array:
+    """The squared cosine of an acute angle, and 0 for any other."""
+    return (jnp.maximum(jnp.sum(x * y), 0) / (jnp.linalg.norm(x) * jnp.linalg.norm(y) + 1e-20)) ** 2
 
 
 def exact_crowd(game: Game, policy: NetworkPolicy) -> Followers:

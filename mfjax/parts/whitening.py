@@ -16,7 +16,7 @@ from mfjax.operators.precision import matmul
 
 _MOMENTUM = 0.7
 _NUDGE = 0.05
-_FLOOR = 1e-3
+_FLOOR = 1e-4
 """Bounds the factors' condition, which would grow for ever along a direction that has no gradient."""
 _WIDEST = 128
 """A matrix's longer side gets a diagonal factor beyond this, as a full one would cost more than the layer."""

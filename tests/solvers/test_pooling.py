@@ -90,3 +90,20 @@ def test_whitening_solves_an_ill_conditioned_regression_that_adam_does_not(input
 
     rate = optax.linear_schedule(0.01, 0, steps)
     assert left_over(whitened(rate)) < 1e-5 < left_over(optax.adam(rate))
+
+
+def test_damping_goes_only_where_rewards_fall_as_the_crowd_grows():
+    before, now = (
+        mfjax.MeanField(mu := jnp.tile(jnp.array(law), (2, 1, 1)), mu[..., None])
+        for law in ([0.3, 0.3, 0.4], [0.31, 0.3, 0.39])
+    )
+
+    def damping(reward):
+        game = mfjax.tabular_game(
+            initial=np.ones(3) / 3, horizon=1, transition=np.eye(3)[:, None], reward=reward
+        )
+        return jax.jit(mfjax.DMOMD(game).damping)(before, now)
+
+    assert damping(lambda t, mu: -jnp.log(mu)[:, None]) < 0.01
+    assert damping(lambda t, mu: mu[:, None]) == 1
+    assert damping(lambda t, mu: (jnp.roll(mu, 1) - jnp.roll(mu, -1))[:, None]) > 0.99

@@ -11,7 +11,7 @@ from jax import Array
 
 from mfjax.config import count, flag, real, static
 from mfjax.models import Game
-from mfjax.parts.followers import Followers, forecast, watched_crowds
+from mfjax.parts.followers import Followers, crowding, forecast, watched_crowds
 from mfjax.parts.networks import NetworkPolicy, muon, trainable
 from mfjax.parts.q_settings import MANY_SAMPLES, Learner, Optimizer
 from mfjax.parts.targets import Munchausen
@@ -91,6 +91,12 @@ class DMOMD(DeepSolver):
         length = max(self.iterations, 1)
         return jnp.clip(50 / length, self.anchor_rate, 1) * (1 - iteration / length)
 
+    def damping(self, before: Any, now: Any) -> Array | float:
+        """The share of `optimism` and `anchor_pull` to use. Where crowding rules, they would only slow it."""
+        if not isinstance(self.game, Game) or self.game.is_stationary or self.watches:
+            return 1.0
+        return 1 - crowding(self.game, before, now) ** 2
+
     def fields_of(self, earlier: NetworkPolicy, before: NetworkPolicy, crowd: Followers) -> tuple[Any, Any]:
         """The exact crowds of two past policies, in the histories of `crowd`. A cloud is not forecast."""
         if crowd.sights is None or self.particles or not isinstance(self.game, Game):
@@ -135,10 +141,12 @@ class DMOMD(DeepSolver):
         earlier, before, now = past.earlier, past.before, crowd.policy if self.watches else crowd.fields
         if self.watches:
             earlier, before = self.fields_of(earlier, before, crowd)
-        learner = self.learn(state, forecast(earlier, before, crowd.fields, self.optimism), crowd, learn_key)
+        damping = self.damping(before, crowd.fields)
+        expected = forecast(earlier, before, crowd.fields, damping * self.optimism)
+        learner = self.learn(state, expected, crowd, learn_key)
         weights = trainable(learner.params)
         anchor = optax.incremental_update(weights, past.anchor, self.anchor_step(iteration))
-        pulled = optax.incremental_update(anchor, weights, self.anchor_pull)
+        pulled = optax.incremental_update(anchor, weights, damping * self.anchor_pull)
         learner = learner._replace(params=learner.params | pulled)
         return DMOMDState(
             key,
