@@ -14,7 +14,7 @@ from mfjax.meanfield import exact, scores
 from mfjax.meanfield.policies import as_policy
 from mfjax.meanfield.sampling import public_flow
 from mfjax.models import Game, Simulator
-from mfjax.parts.followers import Followers, exact_crowd, sampled_crowd, watched_crowds
+from mfjax.parts.followers import Followers, crowding, exact_crowd, sampled_crowd, watched_crowds
 from mfjax.parts.imitation import imitated
 from mfjax.parts.networks import MLP, ActionScores, NetworkPolicy, decayed_muon
 from mfjax.parts.q_learning import QLearning
@@ -107,6 +107,12 @@ class DeepSolver(DeepSettings, Watching, GameSolver[Any]):
         cached = partial(followers.scores, self.game) if self.rounds == 1 else None
         learning = self.q_learning._replace(sights=state.crowd.sights)
         return learning.run_rounds(state.learner, log_policy, fields, key, cached)
+
+    def damping(self, before: Any, now: Any) -> Array | float:
+        """The share to use of what damps cycles. Where crowding rules, it would only slow the run."""
+        if not isinstance(self.game, Game) or self.game.is_stationary or self.watches:
+            return 1.0
+        return 1 - crowding(self.game, before, now) ** 2
 
     def q_policy(self, learner: Learner) -> NetworkPolicy:
         temperature = jnp.asarray(self.policy_temperature(self.unit(learner)), float)

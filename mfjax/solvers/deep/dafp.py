@@ -1,6 +1,7 @@
 """Deep average-network fictitious play."""
 
 import math
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, cast
 
 import jax
@@ -65,8 +66,7 @@ class DAFP(GreedySolver):
     anneal: float = real(default=0.75, low=0, high=1)
     """Not to 0: a response that stops learning piles ever more mass in one place."""
     anticipation: float = real(default=0.04, low=0, high=1)
-    """The share of the crowd that a response expects to play the last response, which damps cycles. It fades
-    as the crowd slows down: to a half by iteration 300."""
+    """The share of the crowd that a response expects to play the last response, which damps cycles."""
     response_samples: int = count(default=None)
     """Transitions of each best response for the reservoir: 4,096 if agents are pooled, or else 1,024."""
     capacity: int = count(default=2_000_000)
@@ -179,7 +179,8 @@ class DAFP(GreedySolver):
         responders = (
             onlookers(self.game, last, state.crowd) if self.watches else self.gather(last, response_key)
         )
-        anticipated = blend(state.crowd.fields, responders.fields, self.anticipation / (1 + iteration / 300))
+        towards = partial(blend, state.crowd.fields, responders.fields)
+        anticipated = towards(self.anticipation * self.damping(state.crowd.fields, towards(1e-3)))
         learner = self.learn(state, anticipated, responders, learn_key)
         examples = self.demonstrate(self.q_policy(learner), state.crowd, play_key)
         policy, average = self.absorb(state.crowd.policy, state.average, examples, fit_key)

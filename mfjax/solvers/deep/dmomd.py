@@ -11,7 +11,7 @@ from jax import Array
 
 from mfjax.config import count, flag, real, static
 from mfjax.models import Game
-from mfjax.parts.followers import Followers, crowding, forecast, watched_crowds
+from mfjax.parts.followers import Followers, forecast, watched_crowds
 from mfjax.parts.networks import NetworkPolicy, muon, trainable
 from mfjax.parts.q_settings import MANY_SAMPLES, Learner, Optimizer
 from mfjax.parts.targets import Munchausen
@@ -90,12 +90,6 @@ class DMOMD(DeepSolver):
         """A short run's anchor moves faster, or it would hold the policy near its start."""
         length = max(self.iterations, 1)
         return jnp.clip(50 / length, self.anchor_rate, 1) * (1 - iteration / length)
-
-    def damping(self, before: Any, now: Any) -> Array | float:
-        """The share of `optimism` and `anchor_pull` to use. Where crowding rules, they would only slow it."""
-        if not isinstance(self.game, Game) or self.game.is_stationary or self.watches:
-            return 1.0
-        return 1 - crowding(self.game, before, now) ** 2
 
     def fields_of(self, earlier: NetworkPolicy, before: NetworkPolicy, crowd: Followers) -> tuple[Any, Any]:
         """The exact crowds of two past policies, in the histories of `crowd`. A cloud is not forecast."""
