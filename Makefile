@@ -19,6 +19,8 @@ lint: install
 
 bench: install
 	$(BIN)/pip install -q -e ".[peers]"
+	$(BIN)/pip install -q --no-deps --ignore-requires-python mfglib==0.3.0
+	$(BIN)/python -m bench.released dmomd dafp safe
 	$(BIN)/python -m bench.peers
 	$(BIN)/python -m bench.interfaces
 	$(BIN)/python -m bench.scaling compilation grids particles cities seeds

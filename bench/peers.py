@@ -14,9 +14,6 @@ import mfjax
 from bench import floors, peer_runs, safe_speed
 from bench.timing import OUT, Row, isolated, on_host, report, time_training, with_peak
 
-OPENSPIEL_ITERATIONS_TO_NINE = 100
-"""In a recorded run of its example, D-MOMD had not reached exploitability 9 after this many iterations."""
-
 
 def row(work: str, peer: str, theirs: Row, ours: Row, seconds: float) -> Row:
     if "curve" in theirs:
@@ -43,12 +40,6 @@ def _published(solver: str, settings: dict[str, Any]) -> Row:
     return time_training(
         getattr(mfjax, solver).published(mfjax.make("four_rooms"), iterations=10, **settings)
     )
-
-
-def _to_nine() -> Row:
-    run = time_training(mfjax.DMOMD(mfjax.make("four_rooms"), iterations=100), repeats=1)
-    assert run["curve"][-1] <= 9
-    return run
 
 
 def _safe_step(case: tuple[str, str]) -> Row:
@@ -79,17 +70,13 @@ def rows() -> Iterator[Row]:
 
     # Both sides sample 1,000 episodes and take a gradient step of 128 for every 64 transitions.
     ours = _ours(_published, "DMOMD", {"rounds": 125, "samples": 320, "updates": 5})
-    dmomd = _theirs(peer_runs.openspiel_dmomd)
-    yield row("D-MOMD iteration, 40,000 transitions", "OpenSpiel", dmomd, ours, ours["warm_s"] / 10)
+    theirs = _theirs(peer_runs.openspiel_dmomd)
+    yield row("D-MOMD iteration, 40,000 transitions", "OpenSpiel", theirs, ours, ours["warm_s"] / 10)
 
     # A fifth of the example's iteration: 600 episodes with a step for every 40 transitions, then the average.
     work = {"rounds": 75, "samples": 320, "updates": 8, "response_samples": 800, "average_updates": 400}
     ours, theirs = _ours(_published, "DAFP", work), _theirs(peer_runs.openspiel_dafp, 600, 20, 400)
     yield row("D-AFP iteration, 24,800 transitions", "OpenSpiel", theirs, ours, ours["warm_s"] / 10)
-
-    ours, theirs = _ours(_to_nine), {"seconds": OPENSPIEL_ITERATIONS_TO_NINE * dmomd["seconds"]}
-    work = "D-MOMD to exploitability 9, compilation included"
-    yield row(work, "OpenSpiel, 100 × the iteration above", theirs, ours, ours["compile_s"] + ours["warm_s"])
 
     rates = [on_host(floors.matrix_rate)]
     for case, recorded in safe_speed.AUTHORS_SECONDS.items():

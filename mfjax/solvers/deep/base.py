@@ -83,7 +83,10 @@ class DeepSolver(DeepSettings, Watching, GameSolver[Any]):
 
     @classmethod
     def published(cls, game: Simulator, **changes: Any) -> Self:
-        """The algorithm as in the paper: one-step targets, a plain network, Adam and raw rewards."""
+        """The paper's algorithm: one-step targets, a plain network, Adam and raw rewards.
+
+        It keeps mfjax's features and has no replay buffer.
+        """
         return cls(game, **(cls.as_published | changes))
 
     @abc.abstractmethod
