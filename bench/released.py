@@ -32,14 +32,14 @@ WORKS: dict[str, list[tuple[str, dict[str, int], dict[str, int]]]] = {
 """Each with the release's settings and this checkout's."""
 
 
-def _config(part: str, settings: dict[str, int]) -> Any:
+def default_config(part: str, **settings: int) -> Any:
     if part == "safe":
         return mfjax.SafeUCRL(mfjax.make("swarm"), constraint=mfjax.MinEntropy(0.95), **settings)
     return {"dmomd": mfjax.DMOMD, "dafp": mfjax.DAFP}[part](mfjax.make("four_rooms"), **settings)
 
 
 def _measure(part: str, settings: dict[str, int], seeds: int) -> Row:
-    config = _config(part, settings)
+    config = default_config(part, **settings)
     compiling, run = compiled_training(config)
     seconds, results = zip(*(timed(run, seed) for seed in range(seeds)), strict=True)
     last = [float(result.metrics[config.objective][-1]) for result in results]

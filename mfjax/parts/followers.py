@@ -66,7 +66,7 @@ def forecast(earlier: Any, before: Any, now: Any, steps: Array | float) -> Any:
     """
     if not isinstance(now, MeanField):
         return now
-    return blend(now, before, -steps * _agreement(now.joint - before.joint, before.joint - earlier.joint))
+    return blend(now, before, -steps * _cosine(now.joint - before.joint, before.joint - earlier.joint))
 
 
 def crowding(game: Game, before: MeanField, now: MeanField) -> Array:
@@ -82,12 +82,12 @@ def crowding(game: Game, before: MeanField, now: MeanField) -> Array:
         return scale * paid, scale * (now.mu - before.mu)
 
     steps = jax.tree.map(lambda field: field[:-1], (before, now))
-    return jnp.nan_to_num(_agreement(*jax.vmap(changes)(jnp.arange(game.periods), *steps)))
+    return jnp.nan_to_num(_cosine(*jax.vmap(changes)(jnp.arange(game.periods), *steps)))
 
 
-def _agreement(x: Array, y: Array) -> Array:
-    """The squared cosine of an acute angle, and 0 for any other."""
-    return (jnp.maximum(jnp.sum(x * y), 0) / (jnp.linalg.norm(x) * jnp.linalg.norm(y) + 1e-20)) ** 2
+def _cosine(x: Array, y: Array) -> Array:
+    """Of an acute angle, and 0 for any other."""
+    return jnp.maximum(jnp.sum(x * y), 0) / (jnp.linalg.norm(x) * jnp.linalg.norm(y) + 1e-20)
 
 
 def exact_crowd(game: Game, policy: NetworkPolicy) -> Followers:

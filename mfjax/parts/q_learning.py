@@ -15,7 +15,6 @@ from jax import Array
 from mfjax.meanfield import rules
 from mfjax.meanfield.policies import over_situations
 from mfjax.meanfield.sampling import Episodes, moves_repeat, roll_out
-from mfjax.meanfield.unroll import times
 from mfjax.models import Game, MeanField, Simulator
 from mfjax.numerics import log_boltzmann, mask, normalise, sum_backwards, total
 from mfjax.parts.floor import floored
@@ -88,7 +87,9 @@ class QLearning(NamedTuple):
 
         def play(behaviour: Callable) -> Episodes:
             pay = partial(floored, settings.density_floor) if isinstance(fields, MeanField) else operator.call
-            agents = settings.episodes_for(settings.samples, settings.histories)
+            agents = settings.episodes_for(
+                settings.samples, 1 if self.sights is None else len(self.sights.seen.view)
+            )
             return roll_out(
                 game, behaviour, key, agents, fields, pay, settings.episode_steps + 1, self.starts(fields)
             )
@@ -97,9 +98,7 @@ class QLearning(NamedTuple):
             return play(lambda *situation: ((seen := visit(*situation)).behaviour, seen))
         tables = over_situations(cast(Game, game), lambda *situation: jnp.stack(visit(*situation)))
         known = Visit(*jnp.unstack(tables.swapaxes(0, 1), axis=-2))
-        episodes = play(lambda *situation: (known.behaviour[situation], None))
-        clock = times(game, len(episodes.actions))
-        return episodes._replace(notes=Visit(*(table[clock] for table in known)))
+        return play(lambda *situation: (known.behaviour[situation], None))._replace(notes=known)
 
     def starts(self, fields: Any) -> Array | None:
         """[P, S]: where a stationary game's episodes start. A best response may go where the crowd is thin.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -33,8 +33,13 @@ class DeepSettings(Config):
     spreads_in_unit: ClassVar[float] = 2.0
     """The network's value 1 stands for this many times the spread of returns."""
 
-    sizes: ClassVar[dict[str, int]] = {"samples": 8192, "updates": 8, "batch_size": 1024}
-    if_pooled: ClassVar[dict[str, int]] = {}
+    defaults: ClassVar[dict[str, Any]] = {
+        "samples": 8192,
+        "updates": 8,
+        "batch_size": 1024,
+        "optimizer": muon,
+    }
+    if_pooled: ClassVar[dict[str, Any]] = {}
     """The defaults of these fields, and what replaces them where agents are pooled."""
 
     game: Simulator
@@ -72,10 +77,12 @@ class DeepSettings(Config):
     """Sample ε-greedily in Q, whatever the crowd does."""
     network: nn.Module = static(default=MLP())
     """Maps one feature vector to another; the solver adds a linear head."""
-    optimizer: Optimizer = static(default=muon)
-    """A function of the rate, such as `optax.adam`, or a finished optimiser, which keeps its own rate."""
+    optimizer: Optimizer = static(default=None)
+    """A function of the rate, such as `optax.adam`, or a finished optimiser, which keeps its own rate.
+    By default Muon, or whitened gradients where DMOMD or DAFP pool."""
     pool: bool = flag(default=True, kw_only=True)
-    """Average the targets of agents who meet in a state, if there are no more states than agents."""
+    """Average the targets of agents who meet in a state, if there are no more states than agents. It needs
+    a horizon, and a policy that does not watch the crowd."""
     episode_steps: int = count(default=32, low=2, kw_only=True)
     """In a stationary game, the length of a sampled episode."""
     coverage: float = real(default=0.25, low=0, high=1, kw_only=True)
@@ -84,9 +91,9 @@ class DeepSettings(Config):
     """In a stationary game, the steps that particles take. Their law is the mean over the second half."""
 
     def completions(self) -> dict[str, Any]:
-        pooling = self.sizes | self.if_pooled
-        sizes = pooling if self.pools(self.samples or pooling["samples"]) else self.sizes
-        return {name: getattr(self, name) or size for name, size in sizes.items()}
+        pooling = self.defaults | self.if_pooled
+        defaults = pooling if self.pools(self.samples or pooling["samples"]) else self.defaults
+        return defaults | {name: given for name in defaults if (given := getattr(self, name)) is not None}
 
     def validate(self) -> None:
         super().validate()
@@ -111,17 +118,16 @@ class DeepSettings(Config):
         return max(8, math.ceil(transitions / (self.episode_length * self.game.num_populations * histories)))
 
     @property
-    def histories(self) -> int:
-        """In which a round samples."""
-        return 1
+    def flow_is_fixed(self) -> bool:
+        """Whether a policy has one flow, over listed states and up to a horizon."""
+        return isinstance(self.game, Game) and not self.game.is_stationary
 
     def pools(self, samples: int) -> bool:
         """The network then runs once in each state, which is less often than once for each agent."""
-        game = self.game
         return (
             self.pool
-            and isinstance(game, Game)
-            and game.num_states <= self.episodes_for(samples, self.histories)
+            and self.flow_is_fixed
+            and cast(Game, self.game).num_states <= self.episodes_for(samples)
         )
 
     @property

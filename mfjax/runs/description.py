@@ -18,6 +18,8 @@ import numpy as np
 import optax
 
 from mfjax.config import SAVED
+from mfjax.parts.networks import decayed_muon, muon
+from mfjax.parts.whitening import decayed_whitened, whitened
 from mfjax.snapshot import Snapshot
 
 Arrays = dict[str, np.ndarray]
@@ -212,11 +214,12 @@ def _functions() -> dict[str, Any]:
         field for cls in our_classes() if dataclasses.is_dataclass(cls) for field in dataclasses.fields(cls)
     ]
     defaults = [field.default for field in fields if inspect.isfunction(field.default)]
+    completed: list = [muon, decayed_muon, whitened, decayed_whitened]
     optimisers = [
         f for f in vars(optax).values() if inspect.isfunction(f) and f.__module__.endswith(".alias")
     ]
     return (
-        {f"mfjax.{function.__name__}": function for function in defaults}
+        {f"mfjax.{function.__name__}": function for function in (*defaults, *completed)}
         | {f"optax.{function.__name__}": function for function in optimisers}
         | {f"jax.nn.{name}": f for name, f in vars(jax.nn).items() if callable(f) and name[0] != "_"}
     )

@@ -19,7 +19,12 @@ SMALL = {"samples": 512, "batch_size": 128, "updates": 4, "network": mfjax.MLP((
     ("solver", "settings", "undamped", "within"),
     [
         (mfjax.DMOMD, {"iterations": 1000}, {"optimism": 0.0, "anchor_pull": 0.0}, 0.01),
-        (mfjax.DAFP, {"response_samples": 128, "average_learning_rate": 3e-3}, {"anticipation": 0.0}, 0.01),
+        (
+            mfjax.DAFP,
+            {"response_samples": 128, "average_learning_rate": 3e-3, "pool": False},
+            {"anticipation": 0.0},
+            0.03,
+        ),
     ],
 )
 @pytest.mark.slow

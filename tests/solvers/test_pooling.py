@@ -107,3 +107,10 @@ def test_damping_goes_only_where_rewards_fall_as_the_crowd_grows():
     assert damping(lambda t, mu: -jnp.log(mu)[:, None]) < 0.01
     assert damping(lambda t, mu: mu[:, None]) == 1
     assert damping(lambda t, mu: (jnp.roll(mu, 1) - jnp.roll(mu, -1))[:, None]) > 0.99
+
+
+def test_the_flow_of_a_result_is_exact_even_if_particles_stood_in_for_it(quick_compilation):
+    game = mfjax.make("sis", horizon=2)
+    config = mfjax.DMOMD(game, 0, particles=7, samples=16, network=mfjax.MLP((2,)), optimizer=optax.sgd)
+    expected = mfjax.flow(game, mfjax.uniform_policy(game))
+    np.testing.assert_allclose(mfjax.train(config, KEY).flow, expected, atol=1e-6)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from mfjax.config import count, flag, real, static
+from mfjax.config import count, flag, real
 from mfjax.meanfield import exact, scores
 from mfjax.meanfield.policies import as_policy
 from mfjax.meanfield.sampling import public_flow
@@ -18,7 +18,7 @@ from mfjax.parts.followers import Followers, crowding, exact_crowd, sampled_crow
 from mfjax.parts.imitation import imitated
 from mfjax.parts.networks import MLP, ActionScores, NetworkPolicy, decayed_muon
 from mfjax.parts.q_learning import QLearning
-from mfjax.parts.q_settings import DeepSettings, Learner, Optimizer
+from mfjax.parts.q_settings import DeepSettings, Learner
 from mfjax.parts.sights import WatchingPolicy
 from mfjax.parts.targets import BELLMAN, Munchausen
 from mfjax.parts.watcher import Watching
@@ -74,8 +74,8 @@ class DeepSolver(DeepSettings, Watching, GameSolver[Any]):
         return super().scores_cheaply and not self.watches
 
     @property
-    def histories(self) -> int:
-        return self.num_paths
+    def flow_is_fixed(self) -> bool:
+        return super().flow_is_fixed and not self.watches
 
     @property
     def q_network(self) -> ActionScores:
@@ -113,9 +113,7 @@ class DeepSolver(DeepSettings, Watching, GameSolver[Any]):
 
     def damping(self, before: Any, now: Any) -> Array | float:
         """The share to use of what damps cycles. Where crowding rules, it would only slow the run."""
-        if not isinstance(self.game, Game) or self.game.is_stationary or self.watches:
-            return 1.0
-        return 1 - crowding(self.game, before, now) ** 2
+        return 1 - crowding(cast(Game, self.game), before, now) ** 4 if self.flow_is_fixed else 1.0
 
     def q_policy(self, learner: Learner) -> NetworkPolicy:
         temperature = jnp.asarray(self.policy_temperature(self.unit(learner)), float)
@@ -183,20 +181,27 @@ class DeepSolver(DeepSettings, Watching, GameSolver[Any]):
             return {self.objective: estimate.lower_bound, "standard_error": estimate.standard_error}
         if self.watches:
             return scores.score(game, crowd.policy, key, self.initial_distributions)
-        policy = crowd.table(game)
-        flow = crowd.fields.mu if self.particles is None else exact.forward(game, policy)
-        return {self.objective: exact.exploitability(game, flow, policy)}
+        return {self.objective: exact.exploitability(game, self.exact_flow(crowd), crowd.table(game))}
+
+    def exact_flow(self, crowd: Followers) -> Array:
+        """[T + 1, P, S], in a listed game. Particles only stand in for it while learning."""
+        game = cast(Game, self.game)
+        return crowd.fields.mu if self.particles is None else exact.forward(game, crowd.table(game))
 
     def result(self, state: DeepState, metrics: Metrics) -> Result:
         game, (policy, fields, *_) = self.game, state.crowd
-        if self.watches and isinstance(game, Game):
+        if not isinstance(game, Game):
+            mean = jax.tree.map(lambda field: field.mean(0), fields) if self.watches else fields
+            return Result(metrics, policy, public_flow(mean))
+        if self.watches:
             return Result(metrics, policy, scores.mean_flow(game, policy, state.key))
-        flow = public_flow(jax.tree.map(lambda field: field.mean(0), fields) if self.watches else fields)
-        return Result(metrics, policy, flow[:, :1] if game.is_stationary else flow)
+        return Result(metrics, policy, exact.public_flow(game, self.exact_flow(state.crowd)))
 
 
 class GreedySolver(DeepSolver):
     """A solver that acts greedily in Q. It needs a finer Q than D-MOMD does, so its defaults differ."""
+
+    defaults: ClassVar[dict[str, Any]] = DeepSolver.defaults | {"optimizer": decayed_muon}
 
     rounds: int = count(default=20)
     learning_rate: float = real(default=2e-3, above=0)
@@ -204,7 +209,6 @@ class GreedySolver(DeepSolver):
     trace_decay: float | None = real(default=0.6, low=0, high=1)
     density_floor: float = real(default=0.03, low=0, high=1)
     dueling: bool = flag(default=False)
-    optimizer: Optimizer = static(default=decayed_muon)
 
     def policy_temperature(self, unit: Array) -> Array | float:
         return 0.0

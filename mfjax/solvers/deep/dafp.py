@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from mfjax.config import count, flag, real, static
+from mfjax.config import choice, count, real
 from mfjax.meanfield.sampling import roll_out
 from mfjax.models import Game, Simulator
 from mfjax.parts.followers import Followers, blend, onlookers
 from mfjax.parts.imitation import cross_entropy
 from mfjax.parts.networks import NetworkPolicy, fit, trainable
 from mfjax.parts.q_learning import flatten
-from mfjax.parts.q_settings import MANY_SAMPLES, Learner, Optimizer
+from mfjax.parts.q_settings import MANY_SAMPLES, Learner
 from mfjax.parts.reservoir import Reservoir, Tally
 from mfjax.parts.sights import as_one_batch, first_variables, scorer
 from mfjax.parts.whitening import decayed_whitened
@@ -55,14 +55,18 @@ class DAFP(GreedySolver):
         "anticipation": 0.0,
         "response_samples": 1024,
     }
-    sizes: ClassVar[dict[str, int]] = GreedySolver.sizes | {"response_samples": 1024}
-    if_pooled: ClassVar[dict[str, int]] = MANY_SAMPLES | {"response_samples": 4096}
+    defaults: ClassVar[dict[str, Any]] = GreedySolver.defaults | {"response_samples": 1024, "dueling": False}
+    if_pooled: ClassVar[dict[str, Any]] = MANY_SAMPLES | {
+        "response_samples": 4096,
+        "dueling": True,
+        "optimizer": decayed_whitened,
+    }
 
     iterations: int = count(default=2000, low=0)
     rounds: int = count(default=1)
     learning_rate: float = real(default=1e-3, above=0)
-    dueling: bool = flag(default=True)
-    optimizer: Optimizer = static(default=decayed_whitened)
+    dueling: bool = choice(False, True, default=None)
+    """Split the network's head into a value and advantages. By default, if agents are pooled."""
     anneal: float = real(default=0.75, low=0, high=1)
     """Not to 0: a response that stops learning piles ever more mass in one place."""
     anticipation: float = real(default=0.04, low=0, high=1)
@@ -105,12 +109,8 @@ class DAFP(GreedySolver):
             self.average_learning_rate, self.average_anneal, self.iterations * self.average_updates
         )
 
-    @property
-    def tallies(self) -> bool:
-        return not self.watches and self.pooled
-
     def empty_reservoir(self, policy: NetworkPolicy, crowd: Followers, key: Array) -> Reservoir | Tally:
-        if self.tallies:
+        if self.pooled:
             game = cast(Game, self.game)
             return Tally(
                 jnp.zeros((game.periods, game.num_populations, game.num_states, game.num_actions), int)
@@ -150,7 +150,7 @@ class DAFP(GreedySolver):
 
         def loss(params: Any, batch: tuple) -> Array:
             situations, actions, sights = as_one_batch(self.game, *batch)
-            shares = actions if self.tallies else jax.nn.one_hot(actions, self.game.num_actions)
+            shares = actions if self.pooled else jax.nn.one_hot(actions, self.game.num_actions)
             return cross_entropy(
                 self.game, scorer(policy.network, params, self.game, sights), situations, shares
             )

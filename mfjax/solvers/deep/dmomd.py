@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from mfjax.config import count, flag, real, static
+from mfjax.config import count, flag, real
 from mfjax.models import Game
 from mfjax.parts.followers import Followers, forecast, watched_crowds
 from mfjax.parts.networks import NetworkPolicy, muon, trainable
-from mfjax.parts.q_settings import MANY_SAMPLES, Learner, Optimizer
+from mfjax.parts.q_settings import MANY_SAMPLES, Learner
 from mfjax.parts.targets import Munchausen
 from mfjax.parts.whitening import whitened
 from mfjax.solvers.deep.base import DeepSolver
@@ -51,7 +51,7 @@ class DMOMD(DeepSolver):
 
     learns_optimal: ClassVar[bool] = False
     spreads_in_unit: ClassVar[float] = 3.0
-    if_pooled: ClassVar[dict[str, int]] = MANY_SAMPLES
+    if_pooled: ClassVar[dict[str, Any]] = MANY_SAMPLES | {"optimizer": whitened}
     as_published: ClassVar[dict[str, Any]] = DeepSolver.as_published | {
         "tau": 10.0,
         "alpha": 0.99,
@@ -62,8 +62,7 @@ class DMOMD(DeepSolver):
 
     iterations: int = count(default=2000, low=0)
     anneal_power: float = real(default=2.0, above=0)
-    optimizer: Optimizer = static(default=whitened)
-    epsilon: float = real(default=0.01, low=0, high=1)
+    epsilon: float = real(default=0.02, low=0, high=1)
     trace_decay: float | None = real(default=None, low=0, high=1)
     density_floor: float = real(default=0.01, low=0, high=1)
     weigh_by_policy: bool = flag(default=True)
