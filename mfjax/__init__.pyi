@@ -46,7 +46,7 @@ from .operators.products import lottery as lottery
 from .runs import Runs as Runs
 from .runs import load as load
 from .runs import save as save
-from .runs import sweep as sweep
+from .runs.sweep import sweep as sweep
 from .runs.train import train as train
 from .solvers.base import Result as Result
 from .solvers.deep import DAFP as DAFP

@@ -18,6 +18,20 @@ SOLVERS: dict[str, type[Solver]] = {
 
 
 def make(name: str, /, **parameters: Any) -> Any:
-    """The built-in game or environment `name`. `mfjax list` shows them all."""
+    """Build a built-in game or control environment by its name.
+
+    Args:
+        name: A name such as "four_rooms". The command `mfjax list` shows them all.
+        **parameters: The fields to change from their defaults. `mfjax list NAME` explains them.
+
+    Returns:
+        The game, which is immutable. Its `replace` method gives a copy with other parameters.
+
+    Examples:
+        >>> import mfjax
+        >>> game = mfjax.make("sis", horizon=5)
+        >>> game.num_states, game.num_actions
+        (2, 2)
+    """
     require_known("game", name, GAMES)
     return GAMES[name](**parameters)

@@ -18,10 +18,13 @@ def on_cpu() -> bool:
 
 
 def compiler_options() -> dict[str, Any]:
-    """For the default backend. Those named in `XLA_FLAGS` are left as the user set them."""
+    """Return the options that `train` compiles with, for the `compiler_options` of your own `jax.jit`.
+
+    They suit the default backend. Those named in `XLA_FLAGS` are left as you set them.
+    """
     options: dict[str, Any] = {}
     if jax.default_backend() == "gpu":
-        # Or kernels are picked by timing them and scatters add in any order, so a key has many results.
+        # Otherwise kernels are picked by timing and scatters add in any order, so one key has many results.
         options = {"xla_gpu_deterministic_ops": True}
     elif on_cpu() and not jax.config.read("jax_disable_most_optimizations"):
         # LLVM's higher levels take a quarter longer and gain nothing. By default it uses half of AVX-512.

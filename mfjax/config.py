@@ -75,7 +75,18 @@ def real(
     high: float = math.inf,
     kw_only: bool = False,
 ) -> Any:
-    """A finite real number, greater than `above` and within [`low`, `high`]. A leaf."""
+    """Declare a field that holds a finite real number. It is a leaf, so it can be vmapped.
+
+    Args:
+        default: The value if none is given. Without one, the field is required.
+        above: A number that the value must exceed.
+        low: The least value that is allowed.
+        high: The greatest value that is allowed.
+        kw_only: Whether the field must be passed by its name.
+
+    Returns:
+        The field, to be assigned to an annotated name in the body of a `Config`.
+    """
 
     def clean(value: Any) -> Any:
         values = floats(value)
@@ -90,7 +101,15 @@ def real(
 
 
 def array(*, default: Any = MISSING, kw_only: bool = False) -> Any:
-    """An array of finite real numbers. A leaf."""
+    """Declare a field that holds an array of finite real numbers, of any shape. It is a leaf.
+
+    Args:
+        default: The value if none is given. Without one, the field is required.
+        kw_only: Whether the field must be passed by its name.
+
+    Returns:
+        The field, to be assigned to an annotated name in the body of a `Config`.
+    """
 
     def clean(value: Any) -> Any:
         values = floats(value)
@@ -100,7 +119,17 @@ def array(*, default: Any = MISSING, kw_only: bool = False) -> Any:
 
 
 def count(*, default: Any = MISSING, low: int = 1, kw_only: bool = False, optional: bool = False) -> Any:
-    """An integer of at least `low` that fixes a shape or a loop length. Static."""
+    """Declare a field that holds an integer, such as a size or the length of a loop. It is static.
+
+    Args:
+        default: The value if none is given. Without one, the field is required.
+        low: The least value that is allowed.
+        kw_only: Whether the field must be passed by its name.
+        optional: Whether None is allowed too.
+
+    Returns:
+        The field, to be assigned to an annotated name in the body of a `Config`.
+    """
 
     def clean(value: Any) -> int | None:
         whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
@@ -117,7 +146,16 @@ def count(*, default: Any = MISSING, low: int = 1, kw_only: bool = False, option
 
 
 def choice(*options: Any, default: Any = MISSING, kw_only: bool = False) -> Any:
-    """One of a few options. Static."""
+    """Declare a field that holds one of a few options. It is static.
+
+    Args:
+        *options: The values that are allowed.
+        default: The value if none is given. Without one, the field is required.
+        kw_only: Whether the field must be passed by its name.
+
+    Returns:
+        The field, to be assigned to an annotated name in the body of a `Config`.
+    """
 
     def clean(value: Any) -> Any:
         return options[options.index(value)] if not is_traced(value) and value in options else None
@@ -126,12 +164,27 @@ def choice(*options: Any, default: Any = MISSING, kw_only: bool = False) -> Any:
 
 
 def flag(*, default: bool, kw_only: bool = False) -> Any:
-    """A switch. Static."""
+    """Declare a field that is True or False. It is static.
+
+    Args:
+        default: The value if none is given.
+        kw_only: Whether the field must be passed by its name.
+
+    Returns:
+        The field, to be assigned to an annotated name in the body of a `Config`.
+    """
     return choice(False, True, default=default, kw_only=kw_only)
 
 
 def sizes(*, default: Any = MISSING) -> Any:
-    """One or more positive integers, such as the widths of layers. Static."""
+    """Declare a field that holds one or more positive integers, such as the widths of layers. It is static.
+
+    Args:
+        default: The value if none is given. Without one, the field is required.
+
+    Returns:
+        The field, to be assigned to an annotated name in the body of a `Config`.
+    """
 
     def clean(value: Any) -> tuple | None:
         found = np.atleast_1d(value)
@@ -143,7 +196,14 @@ def sizes(*, default: Any = MISSING) -> Any:
 
 
 def pairs(*, default: Any = MISSING) -> Any:
-    """A list of pairs, such as cells (x, y) or links (from, to). Static."""
+    """Declare a field that holds a list of pairs, such as cells (x, y) or links (from, to). It is static.
+
+    Args:
+        default: The value if none is given. Without one, the field is required.
+
+    Returns:
+        The field, to be assigned to an annotated name in the body of a `Config`.
+    """
 
     def clean(value: Any) -> tuple | None:
         table = np.array(value, object)
@@ -153,7 +213,17 @@ def pairs(*, default: Any = MISSING) -> Any:
 
 
 def rule(*, default: Any = MISSING, optional: bool = False) -> Any:
-    """A user's function, with the values that it reads when the config is built. Static."""
+    """Declare a field that holds a function. It is static.
+
+    The function keeps the values that it read when the config was built, even if they change later.
+
+    Args:
+        default: The value if none is given. Without one, the field is required.
+        optional: Whether None is allowed too.
+
+    Returns:
+        The field, to be assigned to an annotated name in the body of a `Config`.
+    """
 
     def clean(value: Any) -> Snapshot | None:
         return snapshot(value) if callable(value) else None
@@ -162,7 +232,14 @@ def rule(*, default: Any = MISSING, optional: bool = False) -> Any:
 
 
 def static(*, default: Any = MISSING) -> Any:
-    """Any other hashable value that is part of the compiled program, such as a network."""
+    """Declare a field that holds any other hashable part of the compiled program, such as a network.
+
+    Args:
+        default: The value if none is given. Without one, the field is required.
+
+    Returns:
+        The field, to be assigned to an annotated name in the body of a `Config`.
+    """
     return dataclasses.field(default=default, metadata={"kind": "static"})
 
 
@@ -217,10 +294,11 @@ def _restate_fields(cls: type) -> None:
 )
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Config:
-    """Declare fields with `real`, `array`, `count`, `choice`, `static` and the like; a bare one is a subtree.
+    """The base of every game and solver: an immutable pytree that checks its fields when it is built.
 
-    A field whose default is None also accepts None. The methods of a user's subclass run with the values
-    that they read when the config was built.
+    Declare fields with `real`, `array`, `count`, `choice`, `static` and the like. A field that is only
+    annotated is a subtree. A field whose default is None also accepts None. The methods of your own subclass
+    run with the values that they read when the config was built.
     """
 
     _carried: ClassVar[tuple[str, ...]] = ()
@@ -295,15 +373,31 @@ class Config:
         return {}
 
     def validate(self) -> None:
-        """Override to check fields against one another. Leaves may be traced: see `is_traced`."""
+        """Override this to check the fields against one another. Under `jit` or `vmap`, leaves are traced."""
 
     def require(self, condition: Any, message: str, *values: Any) -> None:
-        """Raise a `ValueError` with `message`, formatted with `values`, unless `condition` holds."""
+        """Refuse a config unless a condition holds.
+
+        Args:
+            condition: What must be true.
+            message: The error's text, which may hold a `{}` for each of `values`.
+            *values: What to fill into the message.
+
+        Raises:
+            ValueError: If the condition is false.
+        """
         if not condition:
             raise ValueError(f"{type(self).__name__}: {message.format(*values) if values else message}")
 
     def replace(self, **changes: Any) -> Self:
-        """A checked copy with some fields changed."""
+        """Copy the config with some fields changed, and check the copy.
+
+        Args:
+            **changes: The new values, by field name.
+
+        Returns:
+            A config of the same class.
+        """
         changed = dataclasses.replace(self, **dict.fromkeys(vars(self)["_completed"]) | changes)
         vars(changed).update({name: getattr(self, name) for name in ("_members", *self._carried)})
         return changed

@@ -19,17 +19,29 @@ from mfjax.solvers.gradient.response import gain_over
 class Bounds(Config):
     game: Game
     paths: int = count(default=256, low=16)
-    """The paths of noise that fit an estimate of the values, and again that measure both ends."""
+    """How many paths of noise are drawn to fit the values. As many again then measure both bounds."""
 
 
 def approximate_exploitability(
     game: Simulator, policy: Policy | ArrayLike, key: Array, **settings: Any
 ) -> Estimate:
-    """Bounds on the exploitability of `policy`, each of which allows for three standard errors.
+    """Bound the exploitability of a policy in a game where it may not be known exactly.
 
-    In a listed game both are exact, unless it has common noise; then `settings` go to `Bounds`. In a
-    simulator a response is trained from samples, which gives only a lower bound; `settings` go to
-    `BestResponse` if actions are listed and there is no common noise.
+    Where states can be listed and there is no common noise, both bounds are the exact value. With common
+    noise they are estimated from sampled paths. In a simulator a response is trained from samples, which
+    gives only a lower bound. Each estimated bound allows for three standard errors.
+
+    Args:
+        game: Any game or simulator.
+        policy: A table of action probabilities [P, T, S, A], or a `Policy` such as a solver's
+            `result.policy`.
+        key: A JAX random key.
+        **settings: A `Game` with common noise takes `paths`, the number of paths to draw, which is 256 by
+            default. A simulator with listed actions and no common noise takes `particles` and the Q-learning
+            fields of the deep solvers, such as `rounds`. Other simulators take none.
+
+    Returns:
+        An `Estimate`, which holds the scalars `lower_bound`, `standard_error` and `upper_bound`.
     """
     if isinstance(game, Game) and game.common is not None:
         game.require_memory()

@@ -23,10 +23,22 @@ from mfjax.solvers.exact.stakes import survey
 
 
 def logit_equilibrium(game: Game, temperature: Array | float, *, iterations: int = 20_000) -> Array:
-    """[P, T, S, A]: the equilibrium when agents also earn `temperature` times their policy's entropy.
+    """Find the equilibrium in which agents are also paid for randomness, as a differentiable function.
 
-    Derivatives in the game's parameters and the temperature come from the implicit function theorem, so
-    their memory does not grow with iterations. Without convergence this raises, or under `jit` gives NaN.
+    Each agent earns `temperature` times the entropy of its choice. Derivatives in the game's parameters and
+    in the temperature come from the implicit function theorem, so their memory does not grow with the
+    iterations.
+
+    Args:
+        game: A game whose states can be listed, without common noise.
+        temperature: The weight of entropy, a number above 0. A smaller one is closer to a Nash equilibrium.
+        iterations: The most steps that the search may take.
+
+    Returns:
+        The policy, as a table of action probabilities [P, T, S, A].
+
+    Raises:
+        ValueError: If the search does not converge. Under `jit` the table is NaN instead.
     """
     require_enumerable(game, "logit_equilibrium")
     game.require(

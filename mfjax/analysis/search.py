@@ -28,15 +28,22 @@ def search(
     study: optuna.Study | None = None,
     progress: bool = True,
 ) -> optuna.Study:
-    """Try settings that Optuna proposes, and return its study, whose `best_params` is a setting for `sweep`.
+    """Look for a solver's best settings with Optuna, which proposes each trial from the earlier ones.
 
     Args:
-        space: by name, as in a grid, a range `(low, high)` or a list of choices. A positive range that spans
-            a factor of ten or more is searched in its logarithm. Or a function from a trial to a setting.
-        batch: trials that run at once. Those that differ only in real numbers are one compiled program.
-        seeds: a trial scores the mean over these of its last objective. It fails if a run went non-finite or
-            broke a constraint.
-        study: one to go on with, or one with your own sampler or storage.
+        config: The solver's config, which supplies every field that is not searched.
+        space: For each field's name, as in the grid of `sweep`, a range `(low, high)` or a list of choices. A
+            positive range that spans a factor of ten or more is searched in its logarithm. It may also be a
+            function that turns an Optuna trial into a setting.
+        trials: How many settings to try.
+        batch: How many trials run at once. Those that differ only in real numbers are one compiled program.
+        seeds: A count or a list of seeds. A trial scores the mean of their last objectives. It fails if a run
+            went non-finite or broke a constraint.
+        study: A study to go on with, or one with your own sampler or storage.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The Optuna study, whose `best_params` is a setting that `sweep` accepts.
     """
     try:
         import optuna

@@ -35,13 +35,31 @@ type Stages = list[GoalSeeker]
 def solve(
     game: Game, *, tolerance: float | None = None, iterations: int = 3000, initial_policy: Any = None
 ) -> Result:
-    """Check the game and return the best policy found. `Result.converged` says whether it is good enough.
+    """Check a game and find a Nash equilibrium of it, with nothing to tune.
 
     `Extragradient` runs first. If that does not converge, `ExploitabilityDescent` goes on from its best
     policy. In a stationary game, `MarketClearing`, `InteriorPoint` and `LogitPath` come first where they
-    apply. Each has `iterations` at most, and `tolerance` is a share of the uniform policy's exploitability.
-    Except under `jit` or `vmap`, the answer is scored in float64, and sought in it if float32 is too coarse.
-    The search starts from `initial_policy`, a table or any policy, or else from the uniform one.
+    apply. Except under `jit` or `vmap`, the answer is scored in float64, and is sought in float64 if float32
+    is too coarse.
+
+    Args:
+        game: A game whose states can be listed.
+        tolerance: The exploitability that counts as converged, as a share of the uniform policy's. By default
+            it is 10⁻⁴.
+        iterations: The most iterations that each of those methods may take.
+        initial_policy: A table [P, T, S, A] or any policy to start from. By default it is the uniform one.
+
+    Returns:
+        A `Result` with the best policy found and its flow. Its `converged` says whether the policy is good
+        enough, and its `verdict` gives the cause if not.
+
+    Examples:
+        >>> import mfjax
+        >>> result = mfjax.solve(mfjax.make("left_right"))
+        >>> bool(result.converged)
+        True
+        >>> print(f"{result.policy[0, 0, 0, 0]:.2f} of the crowd goes left")
+        0.67 of the crowd goes left
     """
     config = Extragradient(game, iterations, tolerance=tolerance, initial_policy=initial_policy)
     if is_traced(config, jnp.zeros(())):  # Under `jit` even a constant is, though the game may not be.

@@ -15,10 +15,18 @@ from mfjax.solvers.base import Result
 
 
 def transition(before: Game, after: Game, *, horizon: int) -> Transition:
-    """The finite game in which the rules change from `before` to `after` at time 0, by surprise and for good.
+    """Build the finite game in which the rules change at time 0, by surprise and for good.
 
-    It starts in the equilibrium law of `before`. At `horizon`, each state is worth what it is in the
-    equilibrium of `after`, so choose one by which the crowd has come to rest.
+    The crowd starts in the equilibrium distribution of `before`, and plays by the rules of `after`. At the
+    end, each state is worth what it is worth in the equilibrium of `after`.
+
+    Args:
+        before: The stationary game that held until time 0.
+        after: The stationary game that holds from then on. It has the same populations and states.
+        horizon: The number of decisions. Choose one by which the crowd has come to rest.
+
+    Returns:
+        A game with this horizon. Pass it to `solve` to get the path between the two equilibria.
     """
     shapes = [(game.num_populations, game.num_states) for game in (before, after)]
     if shapes[0] != shapes[1]:

@@ -15,9 +15,20 @@ from mfjax.solvers.exact import SocialOptimum
 
 
 def price_of_anarchy(game: Game) -> Array:
-    """Equilibrium cost over optimal cost or, where rewards are positive, optimal over equilibrium welfare.
+    """Measure how much worse a selfish crowd does than one that follows the best common plan.
 
-    The equilibrium is the one that `solve` finds. The optimum is global where welfare is concave.
+    The equilibrium is the one that `solve` finds. The optimum is that of `SocialOptimum`, which is global
+    where welfare is concave.
+
+    Args:
+        game: A game whose states can be listed, with a finite horizon.
+
+    Returns:
+        A scalar of at least 1. Where welfare is negative, it is the equilibrium's cost over the optimal cost.
+        Where welfare is positive, it is the optimal welfare over the equilibrium's.
+
+    Raises:
+        ValueError: If no equilibrium is found, or if the two welfares do not have the same sign.
     """
     check(game)
     game.require_horizon("price_of_anarchy")

@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 
 LARGEST = 2**30
-"""Bytes."""
+"""The most bytes that the cache keeps."""
 
 
 def use_cache() -> None:

@@ -59,11 +59,11 @@ class TripsFlags:
     grid: Annotated[DisallowNone[int | None], arg(name="trips.grid", help_behavior_hint="(default: 25)")] = (
         None
     )
-    """Cells an axis."""
+    """The number of cells along each side."""
     bounds: Annotated[
         tuple[float, float, float, float] | None, arg(name="trips.bounds", metavar="WEST SOUTH EAST NORTH")
     ] = None
-    """By default, a box around all but the strays."""
+    """The area to cover. By default it is a box around all but the stray points."""
     columns: Annotated[
         DisallowNone[tuple[int | str, ...] | None], arg(name="trips.columns", metavar="COLUMN ...")
     ] = None
@@ -76,11 +76,11 @@ class TripsFlags:
     encoding: Annotated[
         DisallowNone[str | None], arg(name="trips.encoding", help_behavior_hint="(default: utf-8)")
     ] = None
-    """Of a CSV file."""
+    """The text encoding of a CSV file."""
     zones: Annotated[DisallowNone[Path | None], arg(name="trips.zones", metavar="FILE")] = None
     """A table of each zone's number, longitude and latitude, for trips that give only zones."""
     timezone: Annotated[DisallowNone[str | None], arg(name="trips.timezone", metavar="NAME")] = None
-    """Such as America/New_York. Epoch times and times with an offset are converted to it."""
+    """A time zone such as America/New_York. Epoch times and times with an offset are converted to it."""
 
     def read(self) -> Trips | None:
         options = {name: value for name, value in vars(self).items() if value is not None}

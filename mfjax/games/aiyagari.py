@@ -26,17 +26,17 @@ class Aiyagari(ProductGame):
     assets: int = count(default=200, low=2)
     """The number of evenly spaced levels of assets."""
     max_assets: float = real(default=20.0, above=0)
-    """The highest level. The lowest is 10⁻¹⁰."""
+    """The highest level of assets. The lowest is 10⁻¹⁰."""
     incomes: Array = array(default=(0.1, 1.0))
     """[Z]: the values of z."""
     income_transition: Array = array(default=((0.9, 0.1), (0.1, 0.9)))
     """[Z, Z]: row j holds the chances of each next income after the j-th."""
     productivity: float = real(default=1.0, above=0)
-    """A."""
+    """A, the firms' productivity."""
     capital_share: float = real(default=0.33, above=0, high=1)
-    """α."""
+    """α, capital's share of output."""
     depreciation: float = real(default=0.05, low=0, high=1)
-    """δ."""
+    """δ, the share of capital that wears out in a step."""
 
     def validate(self) -> None:
         positive = np.ndim(self.incomes) == 1 and (is_traced(self.incomes) or np.all(self.incomes >= 0))

@@ -24,9 +24,9 @@ class Chasing(GridGame):
     size: int = count(default=5)
     """The side of the grid."""
     initial: Array | None = array(default=None)
-    """[P, S]. By default each population, up to four, starts in a corner of its own."""
+    """[P, S]: the distribution at time 0. By default each population, up to four, has its own corner."""
     interaction: Array | None = array(default=None)
-    """[P, P]. By default population i gains from meeting i − 1 and loses from meeting i + 1."""
+    """[P, P]: what i earns by meeting j. By default it gains from i − 1 and loses from i + 1."""
     aversion: float = real(default=1.0)
     """The weight of −log μ^i."""
     noise: float = real(default=0.8, low=0, high=1)

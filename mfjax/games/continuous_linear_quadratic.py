@@ -34,7 +34,7 @@ class ContinuousLinearQuadratic(QuadraticCosts, Simulator):
     initial_mean: float = real(default=1.0)
     """The mean of x_0."""
     initial_deviation: float = real(default=1.0, above=0)
-    """Its standard deviation."""
+    """The standard deviation of x_0."""
 
     @property
     def num_actions(self) -> int:

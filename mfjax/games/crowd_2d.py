@@ -22,7 +22,7 @@ class Crowd2D(WalledGame):
     blocked: Cells = pairs(default=())
     """The walls, as (x, y)."""
     initial: Array | None = array(default=None)
-    """[S]. Uniform over the free cells by default."""
+    """[S]: the distribution at time 0. By default it is uniform over the free cells."""
     goals: Array | None = array(default=None)
     """[K, 2]: the points of interest, as (x, y). The centre by default."""
     weights: Array | None = array(default=None)

@@ -28,11 +28,11 @@ class CrowdAvoidance(GridGame):
     blocked: Cells | None = pairs(default=None)
     """The walls, as (x, y). By default the border and (3, 1), (3, 3), (3, 5)."""
     goals: Cells = pairs(default=((5, 3), (1, 3)))
-    """One cell for each population."""
+    """The cell (x, y) that each population makes for."""
     initial: Array | None = array(default=None)
-    """[P, S]. By default each population starts on three cells, opposite its goal."""
+    """[P, S]: the distribution at time 0. By default each is on three cells, opposite its goal."""
     interaction: Array | None = array(default=None)
-    """[P, P]. By default 1 between different populations."""
+    """[P, P]: what it costs i to meet j. By default it is 1 between different populations."""
     congestion: float = real(default=0.0)
     """The weight of the interaction."""
     goal_reward: float = real(default=1.0)

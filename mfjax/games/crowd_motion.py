@@ -30,7 +30,7 @@ class CrowdMotion(FreeStart, ClippedGame):
     move_every: int = count(default=2)
     """Steps between the bar's moves."""
     seed: int = count(default=0, low=0)
-    """Draws the path."""
+    """The seed that draws the bar's path."""
     path: Array | None = array(default=None)
     """[T, 2]: your own path, as (x, y)."""
 

@@ -19,24 +19,34 @@ _LARGEST_MATRIX = 2**23
 
 
 class Demand(Config):
-    """The demand ν and the origin-destination matrix Φ on a square grid, for one period or several.
+    """Where trips start and where they go on a square grid, for one period of the day or several.
 
-    Φ is kept as its R non-zero entries, sorted by period and origin. Build it with `read_trips`,
-    `from_matrix` or `from_routes`. A vehicle in a cell with no outgoing trips stays.
+    Build it with `read_trips` or `from_matrix`. The demand ν is the share of trips that start in each cell.
+    The origin-destination matrix Φ has a row for each origin, which says where its trips end. Φ is kept as a
+    list of R routes, sorted by period and origin. A vehicle in a cell with no outgoing trips stays.
     """
 
     pickups: Any = array()
-    """ν: [S], or [periods, S]. A period sums to 1, or to 0 if it has no trips."""
+    """The demand ν, [S] or [periods, S]. A period sums to 1, or to 0 if it has no trips."""
     origins: Any
-    """[periods, R]."""
+    """The cell in which each route starts, [periods, R]."""
     targets: Any
-    """[periods, R]."""
+    """The cell in which each route ends, [periods, R]."""
     shares: Any = array()
-    """[periods, R]: Φ[origin, target]. A period with fewer routes ends in zeros."""
+    """Each route's share of its origin's trips, [periods, R]. A period with fewer routes ends in zeros."""
 
     @classmethod
     def from_matrix(cls, pickups: ArrayLike, destinations: ArrayLike) -> Self:
-        """From counts or shares: `pickups` [S] or [periods, S], `destinations` [S, S] or [periods, S, S]."""
+        """Build a demand from counts or shares of trips.
+
+        Args:
+            pickups: The trips that start in each cell, [S] or [periods, S]. S must be a square number.
+            destinations: The trips from each cell to each other, [S, S] or [periods, S, S], with origins as
+                rows.
+
+        Returns:
+            The demand, with its counts turned into shares.
+        """
         pickups, destinations = np.asarray(pickups, float), np.asarray(destinations, float)
         shape = pickups.shape + pickups.shape[-1:]
         if pickups.ndim not in (1, 2) or destinations.shape not in (shape, shape[-2:]):
@@ -86,11 +96,12 @@ class Demand(Config):
 
     @property
     def size(self) -> int:
-        """Cells an axis."""
+        """The number of cells along each side of the grid."""
         return math.isqrt(self.pickups.shape[-1])
 
     @property
     def periods(self) -> int:
+        """The number of parts that the day is cut into."""
         return self.shares.shape[0]
 
     @property
@@ -137,7 +148,14 @@ class Demand(Config):
 
 
 def synthetic_city(size: int = 25) -> Demand:
-    """Two busy centres over thin demand everywhere. Trips favour busy cells, and near ones."""
+    """Make up a city with two busy centres over thin demand everywhere. Trips favour busy and near cells.
+
+    Args:
+        size: The number of cells along each side.
+
+    Returns:
+        A `Demand` of one period, for `make("vehicles", demand=...)`.
+    """
     centres = Grid(size, dimensions=2).centres
     pickups = np.full(len(centres), 0.001)
     for weight, centre, width in ((1.0, (0.3, 0.7), 0.11), (0.5, (0.8, 0.35), 0.07)):

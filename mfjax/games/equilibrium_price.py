@@ -28,7 +28,7 @@ class EquilibriumPrice(FreeStart):
     base_supply: float = real(default=1.0, above=0)
     """The supply from outside."""
     elasticity: float = real(default=1.0, above=0)
-    """Of demand in the price."""
+    """The elasticity of demand in the price."""
     costs: Array | None = array(default=None)
     """[5]: c_0..c_4, 1 by default."""
 

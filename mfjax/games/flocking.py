@@ -38,9 +38,9 @@ class Flocking(Simulator):
 
     horizon: int = count(default=20)
     dt: float = real(default=0.2, above=0)
-    """Δ."""
+    """Δ, the length of a step."""
     volatility: float = real(default=0.1, low=0)
-    """σ."""
+    """σ, the size of the noise in a bird's velocity."""
     alignment: float = real(default=2.0)
     """The cost of differing from the neighbours."""
     effort: float = real(default=0.1)

@@ -26,13 +26,13 @@ class Garnet(Game):
     aversion: float = real(default=1.0)
     """The weight of −log μ."""
     seed: int = count(default=0, low=0)
-    """Draws the tables that are not given."""
+    """The seed that draws the tables that are not given."""
     successors: Array | None = array(default=None)
-    """[S, A, branching]."""
+    """[S, A, branching]: the states that each state and action may lead to."""
     probabilities: Array | None = array(default=None)
-    """[S, A, branching]."""
+    """[S, A, branching]: the probability of each of those successors."""
     rewards: Array | None = array(default=None)
-    """[S, A] or [T, S, A]."""
+    """[S, A] or [T, S, A]: the rewards R."""
 
     def validate(self) -> None:
         shape = (self.size, self.actions)

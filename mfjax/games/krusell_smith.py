@@ -79,15 +79,15 @@ class KrusellSmith(ProductGame):
     wealths: int = count(default=200, low=2)
     """The number of levels of wealth, which lie closer together near the lowest."""
     min_wealth: float = real(default=0.0, low=0)
-    """The lowest level."""
+    """The lowest level of wealth."""
     max_wealth: float = real(default=99.0, above=0)
-    """The highest level. Savings above it are lost."""
+    """The highest level of wealth. Savings above it are lost."""
     incomes: int = count(default=5, low=2)
     """The number of levels of income."""
     min_income: float = real(default=0.1, above=0)
-    """The lowest level."""
+    """The lowest level of income."""
     max_income: float = real(default=2.0, above=0)
-    """The highest level."""
+    """The highest level of income."""
     income_chances: Array = array(default=(0.1, 0.8, 0.1))
     """[2K + 1]: the chances that income moves −K..K levels."""
     shares: int = count(default=20)
@@ -97,9 +97,9 @@ class KrusellSmith(ProductGame):
     sigma: float = real(default=2.0, low=0)
     """σ, the aversion to risk. At 1 the reward is log c."""
     rho: float = real(default=0.9, low=-1, high=1)
-    """ρ, in z' = ρz + νε."""
+    """ρ, the persistence of productivity, which moves by z' = ρz + νε with ε standard normal."""
     nu: float = real(default=0.03, low=0)
-    """ν."""
+    """ν, the standard deviation of a shock to productivity."""
 
     def validate(self) -> None:
         self.require(not self.is_stationary, "horizon must be a number; aiyagari is the stationary economy")

@@ -15,7 +15,7 @@ class QuadraticCosts(Config):
     dt: float = real(default=1.0, above=0)
     """Δ, the length of a step."""
     volatility: float = real(default=1.0, low=0)
-    """σ."""
+    """σ, the size of the noise."""
     mean_reversion: float = real(default=0.0)
     """K, the pull towards the mean."""
     cross_weight: float = real(default=0.01)
@@ -23,7 +23,7 @@ class QuadraticCosts(Config):
     gap_cost: float = real(default=0.5)
     """κ, the running cost of being away from the mean."""
     terminal_cost: float = real(default=1.0)
-    """c, the same at the end."""
+    """c, the cost of being away from the mean at the end."""
 
     def drift(self, control: Array, gap: Array) -> Array:
         return (control + self.mean_reversion * gap) * self.dt

@@ -32,7 +32,7 @@ class LinearQuadraticMFAX(LineGame):
     kappa: float = real(default=0.5)
     """κ, the cost of being far from the mean."""
     c_term: float = real(default=1.0)
-    """The same cost at the last decision."""
+    """The cost of being far from the mean at the last decision."""
     max_slip: int = count(default=3, low=0)
     """The largest |k|. The chance of k is proportional to exp(−k²/2)."""
 

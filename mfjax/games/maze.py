@@ -10,7 +10,17 @@ _SYMBOLS = "#SG. "
 
 
 def generate_maze(rooms: int = 4, width: int = 3, seed: int = 0) -> str:
-    """A maze of `rooms` × `rooms` junctions with corridors `width` wide, from a corner to its opposite."""
+    """Draw a random maze that leads from one corner to the opposite one.
+
+    Args:
+        rooms: The number of junctions along each side.
+        width: The width of a corridor, in cells.
+        seed: The seed that decides which junctions are joined.
+
+    Returns:
+        The map as text, for `make("congestion", maze=...)`. It has a line for each row, in which `#` is a
+        wall, `.` is free, `S` is the start and `G` is the goal.
+    """
     pitch, chance = width + 1, random.Random(seed)
     cells = np.full((rooms * pitch + 1,) * 2, WALL)
     region = np.arange(rooms * rooms).reshape(rooms, rooms)

@@ -47,13 +47,13 @@ class MFGarnet(RoundedGame, FreeStart):
     branching: int = count(default=6)
     """The number of successors in P⁰."""
     dynamics_structure: str = choice("additive", "multiplicative", default="additive")
-    """The form of P."""
+    """The form of the transitions P."""
     reward_structure: str = choice("additive", "multiplicative", default="additive")
-    """The form of r."""
+    """The form of the reward r."""
     game_type: str = choice("potential", "cyclic", default="potential")
     """Whether M is symmetric or antisymmetric."""
     seed: int = count(default=0, low=0)
-    """Draws the tables."""
+    """The seed that draws the tables."""
 
     def validate(self) -> None:
         super().validate()

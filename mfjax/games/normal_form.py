@@ -57,7 +57,7 @@ class NormalForm(OneShot):
     """
 
     payoff: str = choice("coop", "dom", "biased_indirect_rps", default="coop")
-    """Which of the three."""
+    """Which of the three built-in payoffs to use."""
     matrix: Array | None = array(default=None)
     """[A, A]: pay matrix @ shares instead."""
 

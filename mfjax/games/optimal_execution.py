@@ -11,7 +11,7 @@ from mfjax.models.simulator import Simulator
 @saved
 class Market(NamedTuple):
     mean: Array
-    """Of the inventories."""
+    """The mean inventory."""
     variance: Array
     rate: Array
     """The mean rate of trading. At time T it repeats the last."""
@@ -43,7 +43,7 @@ class OptimalExecution(Simulator):
     initial_mean: float = real(default=10.0)
     """The mean of x_0."""
     initial_deviation: float = real(default=2.0, low=0)
-    """Its standard deviation."""
+    """The standard deviation of x_0."""
     min_rate: float = real(default=-30.0)
     """The lowest a, which is the fastest selling."""
     max_rate: float = real(default=10.0)

@@ -24,15 +24,15 @@ class PeriodicAversion(Game):
     max_action: int = count(default=10)
     """Jumps and noise span −max_action..max_action cells."""
     dt: float = real(default=0.01, above=0)
-    """Δ."""
+    """Δ, the length of a step."""
     volatility: float = real(default=1.0, above=0)
-    """σ."""
+    """σ, the size of the noise."""
     aversion: float = real(default=1.0)
     """The weight of −log of the density."""
     xmin: float = real(default=0.0)
     """The position of the first cell."""
     xmax: float = real(default=1.0)
-    """The position of the last."""
+    """The position of the last cell."""
 
     def validate(self) -> None:
         self.require(

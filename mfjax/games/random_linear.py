@@ -22,7 +22,7 @@ class RandomLinear(FreeStart):
     magnitude: float = real(default=10.0, low=0)
     """The range of the entries."""
     seed: int = count(default=0, low=0)
-    """Draws the arrays that are not given."""
+    """The seed that draws the arrays that are not given."""
     logits: Array | None = array(default=None)
     """[2, size, size, size]: G and H."""
     rewards: Array | None = array(default=None)

@@ -19,7 +19,7 @@ class SIS(Game):
 
     horizon = 50
     initial_infected: float = real(default=0.6, low=0, high=1)
-    """μ_0(infected)."""
+    """The share of the crowd that is infected at time 0."""
     infection_rate: float = real(default=0.81, low=0, high=1)
     """The risk of going out when everyone else is infected."""
     recovery_rate: float = real(default=0.3, low=0, high=1)

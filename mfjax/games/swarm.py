@@ -25,11 +25,15 @@ class Swarm(ControlEnvironment):
     """
 
     cells: int = count(default=100, low=2)
+    """The number of cells that the circle is cut into."""
     horizon: int = count(default=100)
+    """T, the number of steps in an episode."""
     noise: float = real(default=1.0, above=0)
+    """The standard deviation of the noise, summed over a whole episode."""
     congestion: bool = flag(default=False)
+    """Whether the reward also pays for the entropy of the swarm's distribution."""
     initial: Any = array(default=None)
-    """[cells]: μ_0. Uniform by default."""
+    """[cells]: the distribution at time 0. By default it is uniform."""
 
     @property
     def grid(self) -> Grid:

@@ -42,7 +42,7 @@ class SystemicRisk(QuadraticCosts, Simulator):
     initial_mean: float = real(default=1.0)
     """The mean of x_0."""
     initial_deviation: float = real(default=0.5, low=0)
-    """Its standard deviation."""
+    """The standard deviation of x_0."""
     max_control: float = real(default=20.0, above=0)
     """The largest |a|."""
 

@@ -22,7 +22,7 @@ class TreasureHunting(FreeStart):
     treasure: Array | None = array(default=None)
     """[size]: what each site holds, 1 by default."""
     scatter: Array | None = array(default=None)
-    """[horizon − 1]: for t = 1, 2, ..., 1 by default."""
+    """[horizon − 1]: how strongly disagreement scatters the crowd at t = 1, 2, ... By default it is 1."""
 
     def validate(self) -> None:
         super().validate()

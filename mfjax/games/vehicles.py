@@ -32,11 +32,13 @@ class Vehicles(ControlEnvironment):
     """
 
     demand: Any = None
-    """From `read_trips` or `Demand.from_matrix`. By default `synthetic_city()`."""
+    """The trips, from `read_trips` or `Demand.from_matrix`. By default it is `synthetic_city()`."""
     horizon: int = count(default=12)
+    """T, the number of steps in an episode."""
     noise: float = real(default=0.0175, above=0)
+    """The standard deviation of one step's noise on each axis."""
     initial: Any = array(default=None)
-    """[S]: μ_0. Uniform by default."""
+    """[S]: the distribution at time 0. By default it is uniform."""
 
     def completions(self) -> dict[str, Any]:
         return {"demand": synthetic_city()} if self.demand is None else {}

@@ -35,7 +35,15 @@ class Controller:
     policy: Any = dataclasses.field(repr=False)
 
     def __call__(self, t: ArrayLike, mu: ArrayLike) -> Any:
-        """[S, A] in NumPy: each cell's action at step `t`, given the shares `mu` [S] after `carry`."""
+        """Say what the agents in each cell should do.
+
+        Args:
+            t: The time, from 0 to T − 1.
+            mu: The share of the population in each cell after `carry`, [S].
+
+        Returns:
+            The action for each cell, as a NumPy array [S, A].
+        """
         if is_traced(t, mu):
             return self.config.controller(self.policy)(jnp.asarray(t), jnp.asarray(mu))
         game = self.config.game
@@ -60,14 +68,28 @@ class _Progress:
 class SafeLearner:
     """`SafeUCRL`, one episode at a time, on a system that you run yourself.
 
-        learner = SafeLearner(SafeUCRL(world, constraint, fleet=3000), directory="runs/fleet")
-        controller = learner.ask()  # (t, mu [S]) -> actions [S, A]
-        learner.tell(flow=flow, positions=x, actions=a, landings=y)
+    Call `ask` for a controller, run one episode with it, and `tell` the learner what happened.
 
     Args:
-        config: its game needs no drift. Its `episodes` sets the planner's schedules, and is no limit.
-        seed: the learner starts from `jax.random.key(seed)`.
-        directory: where every call is saved. The same config and seed go on there, and others are refused.
+        config: The learner's settings. Its game needs no drift. Its `episodes` sets the planner's schedules,
+            and is not a limit.
+        seed: The learner starts from `jax.random.key(seed)`.
+        directory: Where every call is saved. The same config and seed go on there, and others are refused.
+
+    Examples:
+        >>> import numpy as np
+        >>> import mfjax
+        >>> ring = mfjax.control.Grid(5, periodic=True)
+        >>> world = mfjax.CustomEnvironment(ring, None, lambda t, s, mu, a: -s[0], noise=0.1, horizon=3)
+        >>> learner = mfjax.SafeLearner(mfjax.SafeUCRL(world, mfjax.MinEntropy(0.8)))
+        >>> controller = learner.ask()
+        >>> flow = np.full((4, 5), 0.2)  # Measure this on your system. Here the crowd stays even.
+        >>> actions = np.stack([controller(t, flow[t]) for t in range(3)])
+        >>> positions = np.stack([ring.centres] * 3)  # One agent in each cell reports its moves.
+        >>> noise = np.random.default_rng(0).normal(0, 0.1, positions.shape)
+        >>> row = learner.tell(flow, positions, actions, landings=positions + 0.1 * actions + noise)
+        >>> learner
+        SafeLearner(1 episodes, 0 broke the constraint)
     """
 
     _config: SafeUCRL
@@ -107,11 +129,11 @@ class SafeLearner:
 
     @property
     def metrics(self) -> Arrays:
-        """Each [episodes], as in `train`'s result. The dict is empty before the first episode."""
+        """Each metric by its name, with a row for each episode. It is empty before the first episode."""
         return jax.tree.map(np.copy, self._progress.metrics)
 
     def ask(self) -> Controller:
-        """The controller for the next episode. It is the same one until that episode is told."""
+        """Return the `Controller` for the next episode. It is the same one until that episode is told."""
         with self._turn():
             if not self._progress.asked:
                 self._commit(self._planned(self._progress))
@@ -126,15 +148,18 @@ class SafeLearner:
         *,
         logged: bool = False,
     ) -> dict[str, Any] | None:
-        """Learn from an episode of the controller last asked for, and return its row of metrics.
+        """Learn from an episode of the controller that was last asked for.
 
         Args:
-            flow: [T + 1, S]: the share of the population in each cell, before `carry`.
-            positions: [T, N, D]: where the moves of any N agents began, anywhere in a cell.
-            actions: [T, N, A]: what those agents played, which need not be the controller's action.
-            landings: [T, N, D]: where the moves ended. On a torus they may be wrapped.
-            logged: the episode ran under some other policy, as does any told before the first `ask`.
-                It only teaches the model, and has no row.
+            flow: The share of the population in each cell at each time, before `carry`, [T + 1, S].
+            positions: Where the moves of any N agents began, [T, N, D]. They may be anywhere in a cell.
+            actions: What those agents played, [T, N, A], which need not be the controller's action.
+            landings: Where the moves ended, [T, N, D]. On a torus they may be wrapped.
+            logged: Whether the episode ran under some other policy, as does any that is told before the first
+                `ask`. Such an episode only teaches the model.
+
+        Returns:
+            The episode's metrics by name, such as "reward" and "slack", or None for a logged episode.
         """
         observed = checked_observation(self._config.game, flow, positions, actions, landings)
         with self._turn():
@@ -153,7 +178,7 @@ class SafeLearner:
         return None if logged else {name: rows[-1].tolist() for name, rows in self._progress.metrics.items()}
 
     def result(self) -> Result:
-        """The last policy seen to be safe, with its flow as observed. It is NaN if none is safe."""
+        """Return the last policy seen to be safe, with its flow as observed. It is NaN if none is safe."""
         if not self.episodes:
             raise RuntimeError("no policy has been seen to be safe yet: `ask`, run an episode and `tell`")
         return self._config.result(self._progress.state, jax.device_put(self.metrics))

@@ -23,10 +23,23 @@ _AGENTS = 20_000
 def act(
     game: Environment, policy: Any, t: Any, state: Any, population: Any = 0, *, common: Any = None
 ) -> Array:
-    """What an agent does: the probabilities [A] of listed actions, or else its median action.
+    """Ask a policy what one agent does.
 
-    `state` is an index in a listed game, and a cell's in a control environment. A policy that reads the crowd
-    sees the one that it makes itself, along the noise `common`.
+    A policy that reads the crowd sees the crowd that it makes itself.
+
+    Args:
+        game: Any game, simulator or control environment.
+        policy: A table of action probabilities [P, T, S, A], or a `Policy`. In a control environment it may
+            also be a table of actions [T, S, A], or a function `(t, mu)` that gives every cell's action
+            [S, A].
+        t: The time, from 0 to T − 1.
+        state: The index of a state in a `Game`, the index of a cell in a control environment, or a
+            simulator's own state.
+        population: The index of the agent's population.
+        common: One path z_0..z_T of the common noise, of shape [T + 1, ...]. A game with such noise needs it.
+
+    Returns:
+        The probabilities [A] of the actions if they are listed, or else the median action.
     """
     limits = {"t": (t, game.periods), "population": (population, game.num_populations)}
     if isinstance(game, Game | ControlEnvironment):
@@ -38,9 +51,19 @@ def act(
 
 
 def export(path: str | os.PathLike, game: Environment, policy: Any, *, common: Any = None) -> None:
-    """Write `act` as a function of (t, state, population), which needs only JAX, on any kind of device.
+    """Write a policy to a file that a program can run with JAX alone, on any kind of device.
 
-    `jax.export.deserialize(data).call(t, state, population)` runs it. A state that is a pytree is its leaves.
+    The file holds `act` as a function of the time, the state and the population.
+    `jax.export.deserialize(data).call(t, state, population)` runs it, where `data` is the file's bytes. A
+    state that is a pytree is passed as its leaves.
+
+    Args:
+        path: The file to write.
+        game: Any game, simulator or control environment.
+        policy: A table of action probabilities [P, T, S, A], or a `Policy`. In a control environment it may
+            also be a table of actions [T, S, A], or a function `(t, mu)` that gives every cell's action
+            [S, A].
+        common: One path z_0..z_T of the common noise, of shape [T + 1, ...]. A game with such noise needs it.
     """
     index = jax.ShapeDtypeStruct((), jnp.result_type(int))
     example: Any = index

@@ -30,17 +30,18 @@ from mfjax.numerics import largest, mask, total
 _ERRORS = 3
 """Standard errors that widen each end."""
 _DRAWS = 16
-"""Of the next noise, where it cannot be listed."""
+"""The number of draws of the next noise, where its values cannot be listed."""
 
 
 class Estimate(NamedTuple):
-    """What samples tell of an exploitability."""
+    """What samples tell of an exploitability. `approximate_exploitability` returns it."""
 
     lower_bound: Array
     """What a trained response is known to gain: never below 0, and perhaps well below the truth."""
     standard_error: Array
+    """The standard error of the estimate. Where both bounds are estimated, it is the larger of theirs."""
     upper_bound: Array
-    """Infinite where states cannot be listed."""
+    """What the exploitability is known not to exceed. It is infinite where states cannot be listed."""
 
     @classmethod
     def of(cls, gains: Array) -> "Estimate":

@@ -28,11 +28,22 @@ _MANY = 256
 
 
 def check(game: Environment) -> None:
-    """Raise a `ValueError` that names the first fault, with its time, state and action.
+    """Look for faults in a game's rules, such as probabilities that do not sum to 1.
 
-    Every state and legal action is checked at every time, in the crowd of the uniform policy. Of a
-    simulator, a sample of agents is. Of a control environment, every cell is, at rest and at both limits.
-    With common noise, all this is done along sixteen paths.
+    In a `Game`, every state and legal action is checked at every time, in the crowd of the uniform policy. In
+    a simulator, a sample of agents is checked. In a control environment, every cell is checked at rest and at
+    both limits of the action. With common noise, all this is done along sixteen paths. If nothing is wrong,
+    the function returns None.
+
+    Args:
+        game: Any game, simulator or control environment.
+
+    Raises:
+        ValueError: At the first fault, naming its time, state and action.
+
+    Examples:
+        >>> import mfjax
+        >>> mfjax.check(mfjax.make("sis", horizon=5))
     """
     if not isinstance(game, Environment):
         raise ValueError(f"check needs a mean-field game or environment, got {type(game).__name__}")
@@ -197,7 +208,7 @@ def _follow_each(structure: Any, count: int, width: int, shared: list, varied: l
 def _inspect(game: Game, t: Array, mu: Array) -> tuple[dict[str, tuple[Array, Array]], Array]:
     """For each kind of fault, where it occurs and with what value, both [P, A, S]. Also the next μ."""
     game = game.on_device()
-    legal = opaque(game.legal_table())  # Or XLA folds the tables as constants, which is slow.
+    legal = opaque(game.legal_table())  # Otherwise XLA folds the tables as constants, which is slow.
     joint = mu[:, None] * normalise(legal.astype(float), 0)
     field, acting = MeanField(mu, joint.swapaxes(1, 2)), legal & (t < game.periods)
     decision = jnp.minimum(t, game.periods - 1)

@@ -21,23 +21,25 @@ _LARGEST_FLEET = 10**7
 
 
 class Rollout(struct.PyTreeNode):
+    """One episode of the whole population in a control environment. `propagate` returns it."""
+
     flow: Array
-    """[T + 1, S]: μ_t."""
+    """The share of the population in each cell at each time, [T + 1, S]."""
     seen: Array
-    """[T, S]: the distribution that the policy acted on, which is μ_t after `carry`."""
+    """The distribution that the policy acted on, [T, S], which is the flow after `carry`."""
     actions: Array
-    """[T, S, A]."""
+    """The action in each cell at each time, [T, S, A]."""
     rewards: Array
-    """[T]. The last one includes the terminal reward."""
+    """The population's reward at each time, [T]. The last one includes the terminal reward."""
 
 
 class Transitions(struct.PyTreeNode):
-    """The moves of N agents."""
+    """The moves of N agents. `sample_agents` returns them."""
 
     cells: Array
     """[T, N]: the cell from whose centre an agent moved."""
     actions: Array
-    """[T, N, A]."""
+    """[T, N, A]: the action that it played."""
     landings: Array
     """[T, N, D]: where it landed. On a torus this is not wrapped; `grid.cell` wraps it."""
 
@@ -142,10 +144,18 @@ def propagate(
     dynamics: Dynamics | None = None,
     start: Array | None = None,
 ) -> Rollout:
-    """The whole distribution, differentiably, under the true drift unless `dynamics` is given.
+    """Follow the whole population through one episode, exactly and differentiably.
 
-    Columns that the controller returns beyond the action, such as a hallucinated η, go to `dynamics` alone.
-    `start` [S] replaces the environment's μ_0.
+    Args:
+        game: A control environment.
+        controller: A function of the time and the distribution [S], which gives every cell's action [S, A].
+            Any further columns go to `dynamics` alone.
+        dynamics: A function `(t, mu, controls)` that gives the mean displacement from every cell's centre,
+            [S, D]. By default it is the environment's true drift.
+        start: The first distribution [S]. By default it is the environment's.
+
+    Returns:
+        A `Rollout`, which holds the flow, the actions and the rewards.
     """
     law = CellLaw(
         game, game.carrier(), dynamics or game.displacements, game.start() if start is None else start
@@ -169,5 +179,16 @@ def run_fleet(
 def sample_agents(
     game: ControlEnvironment, rollout: Rollout, key: Array, agents: int, probing: ArrayLike = 0.0
 ) -> Transitions:
-    """Representative agents that play the actions of a true `rollout` amid its population: see `Probes`."""
+    """Draw the moves of a few agents who act within a population and are too few to change it.
+
+    Args:
+        game: A control environment.
+        rollout: The population's episode under the true drift, from `propagate`. The agents play its actions.
+        key: A JAX random key.
+        agents: N, the number of agents.
+        probing: The standard deviation of the noise that each adds to its actions, as a share of their limit.
+
+    Returns:
+        `Transitions`, which hold the agents' `cells` [T, N], `actions` [T, N, A] and `landings` [T, N, D].
+    """
     return unroll(game, Probes(game, rollout, agents, probing), rollout.actions, key)[1]

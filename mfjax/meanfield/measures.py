@@ -23,10 +23,27 @@ from mfjax.models import ControlEnvironment, Environment, Game
 
 
 def exploitability(game: Game, policy: Policy | ArrayLike, *, common: Any = None) -> Array:
-    """What one agent gains by best-responding while the crowd keeps to `policy`, summed by `masses`.
+    """Measure how far a policy is from a Nash equilibrium.
 
-    With common noise, that agent knows its past and not its future. Along a path `common` it foresees all.
-    Except under `jit` or `vmap`, it is worked out again in float64 if rounding may have moved it by 1%.
+    It is what one agent gains by switching to a best response while the crowd keeps to `policy`. Except under
+    `jit` or `vmap`, it is worked out again in float64 if rounding may have moved it by 1%.
+
+    Args:
+        game: A game whose states can be listed.
+        policy: A table of action probabilities [P, T, S, A], or a `Policy` such as a solver's
+            `result.policy`.
+        common: One path z_0..z_T of the common noise, of shape [T + 1, ...]. Along a path, the agent foresees
+            all of the noise. Without one, it knows only the noise's past.
+
+    Returns:
+        A scalar that is 0 at an equilibrium and positive elsewhere. The populations' gains are weighted by
+        their `masses` and summed.
+
+    Examples:
+        >>> import mfjax
+        >>> game = mfjax.make("left_right")
+        >>> float(mfjax.exploitability(game, mfjax.uniform_policy(game)))
+        0.25
     """
     game, table = without_noise(game, policy, "exploitability", common)
     found = _assess(game, table)
@@ -64,7 +81,7 @@ _is_random = functools.lru_cache(maxsize=8)(draws_at_random)
 
 
 def in_float64(game: Game, policy: Any) -> Assessment | None:
-    """Of a table or a `TreePolicy`, in NumPy. None if the rules differ in float64."""
+    """Assess a table or a `TreePolicy` in float64, as NumPy arrays. None if the rules differ there."""
     if not works_in_float64(game):
         return None
     with jax.enable_x64(True):
@@ -79,9 +96,25 @@ def _warn_unless(settled: Array) -> None:
 
 
 def flow(game: Environment, policy: Any, *, common: Any = None) -> Array:
-    """[P, T + 1, S]: the distribution over time when everyone follows `policy`. If stationary, [P, 1, S].
+    """Compute how the crowd is spread over the states at each time, when everyone follows a policy.
 
-    With common noise, it is the flow along the path `common` = z_0..z_T, or else the mean over all paths.
+    Args:
+        game: A game whose states can be listed, or a control environment.
+        policy: A table of action probabilities [P, T, S, A], or a `Policy`. In a control environment it may
+            also be a table of actions [T, S, A], or a function `(t, mu)` that gives every cell's action
+            [S, A].
+        common: One path z_0..z_T of the common noise, of shape [T + 1, ...]. Without one, the flow is the
+            mean over all paths.
+
+    Returns:
+        The share of each population in each state, [P, T + 1, S]. In a stationary game it is the long-run
+        distribution, [P, 1, S].
+
+    Examples:
+        >>> import mfjax
+        >>> game = mfjax.make("left_right")
+        >>> mfjax.flow(game, mfjax.uniform_policy(game)).tolist()
+        [[[1.0, 0.0, 0.0], [0.0, 0.5, 0.5]]]
     """
     if isinstance(game, ControlEnvironment):
         return _propagated(game, as_policy(game, policy))[0]
@@ -91,7 +124,25 @@ def flow(game: Environment, policy: Any, *, common: Any = None) -> Array:
 
 
 def value(game: Environment, policy: Any, *, common: Any = None) -> Array:
-    """[P]: the expected total reward when everyone follows `policy`, given the noise `common` if any."""
+    """Compute an agent's expected total reward, when everyone follows a policy.
+
+    Args:
+        game: A game whose states can be listed, or a control environment.
+        policy: A table of action probabilities [P, T, S, A], or a `Policy`. In a control environment it may
+            also be a table of actions [T, S, A], or a function `(t, mu)` that gives every cell's action
+            [S, A].
+        common: One path z_0..z_T of the common noise, of shape [T + 1, ...]. Without one, the value is the
+            mean over all paths.
+
+    Returns:
+        The value for an agent of each population, [P].
+
+    Examples:
+        >>> import mfjax
+        >>> game = mfjax.make("left_right")
+        >>> mfjax.value(game, mfjax.uniform_policy(game)).tolist()
+        [-0.75]
+    """
     if isinstance(game, ControlEnvironment):
         return _propagated(game, as_policy(game, policy))[1]
     values, settled = _value(*without_noise(game, policy, "value", common))
@@ -100,7 +151,19 @@ def value(game: Environment, policy: Any, *, common: Any = None) -> Array:
 
 
 def welfare(game: Environment, policy: Any, *, common: Any = None) -> Array:
-    """The populations' values, summed by their `masses`."""
+    """Compute the whole crowd's expected total reward, when everyone follows a policy.
+
+    Args:
+        game: A game whose states can be listed, or a control environment.
+        policy: A table of action probabilities [P, T, S, A], or a `Policy`. In a control environment it may
+            also be a table of actions [T, S, A], or a function `(t, mu)` that gives every cell's action
+            [S, A].
+        common: One path z_0..z_T of the common noise, of shape [T + 1, ...]. Without one, the welfare is the
+            mean over all paths.
+
+    Returns:
+        A scalar: the sum of each population's `value` times its mass.
+    """
     return game.weigh(value(game, policy, common=common)).sum()
 
 

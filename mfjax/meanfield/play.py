@@ -16,23 +16,37 @@ from mfjax.models import ControlEnvironment, Environment
 
 
 class Play(NamedTuple):
+    """What happened to each of N agents. `play` returns it."""
+
     states: Any
-    """[P, T, N, ...]. In a control environment, the index of each agent's cell."""
+    """The agents' states, [P, T, N, ...]. In a control environment, each is the index of a cell."""
     actions: Array
-    """[P, T, N], or [P, T, N, D] where an action is a vector."""
+    """The agents' actions, [P, T, N], or [P, T, N, D] where an action is a vector of D numbers."""
     rewards: Array
-    """[P, T, N]. The last includes the terminal reward, which a stationary game does not pay."""
+    """Their rewards, [P, T, N]. The last includes the terminal reward, which a stationary game does not
+    pay."""
     flow: Any
-    """[P, T + 1, S]: the empirical distribution. Of a simulator, its statistics [T + 1, ...]."""
+    """The share of the agents in each state, [P, T + 1, S]. For a simulator, its statistics [T + 1, ...]."""
 
 
 def play(
     game: Environment, policy: Any, key: Array, *, agents: int, steps: int | None = None, common: Any = None
 ) -> Play:
-    """`agents` of each population follow `policy`, and the rules see them in place of the mean field.
+    """Simulate a finite number of agents, whom the rules see in place of the infinite crowd.
 
-    A stationary game needs `steps`, which is then T. Its agents too start from the initial distribution.
-    `common` is a path of noise z_0..z_T. By default one is drawn.
+    Args:
+        game: Any game, simulator or control environment.
+        policy: A table of action probabilities [P, T, S, A], or a `Policy`. In a control environment it may
+            also be a table of actions [T, S, A], or a function `(t, mu)` that gives every cell's action
+            [S, A].
+        key: A JAX random key.
+        agents: N, the number of agents in each population.
+        steps: How long a stationary game runs, which is then T. Its agents too start from the initial
+            distribution. A game with a horizon takes none.
+        common: One path z_0..z_T of the common noise, of shape [T + 1, ...]. By default one is drawn.
+
+    Returns:
+        A `Play`, which holds the agents' `states`, `actions` and `rewards`, and their `flow`.
     """
     if agents < 1:
         raise ValueError(f"agents must be an integer >= 1, got {agents}")

@@ -25,7 +25,11 @@ _SITUATIONS_AT_ONCE = 2**14
 
 
 class Policy(struct.PyTreeNode, repr=False):
-    """A policy that is computed rather than stored. A subclass gives the method that suits its actions."""
+    """A policy that is computed rather than stored as a table.
+
+    A subclass gives the one method that suits its actions: `probabilities`, `distribution` or `controller`.
+    Any annotated attributes become the constructor's arguments, and leaves of the pytree.
+    """
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(repr=False, **options)
@@ -34,15 +38,42 @@ class Policy(struct.PyTreeNode, repr=False):
         return f"{type(self).__name__}({sum(np.size(leaf) for leaf in jax.tree.leaves(self)):,} numbers)"
 
     def probabilities(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
-        """[A]: π_t(· | state), where actions are listed."""
+        """Say how one agent chooses, where actions are listed.
+
+        Args:
+            game: The game that is being played.
+            t: The time, from 0 to T − 1.
+            population: The index of the agent's population.
+            state: The agent's state.
+
+        Returns:
+            The probability of each action, [A].
+        """
         raise ValueError(f"{type(self).__name__} has no `probabilities`, which {type(game).__name__} needs")
 
     def distribution(self, game: Simulator, t: Array, population: Array, state: Any) -> Any:
-        """A distrax distribution of the action, where a simulator has `action_bounds`."""
+        """Say how one agent chooses, where a simulator has `action_bounds`.
+
+        Args:
+            game: The game that is being played.
+            t: The time, from 0 to T − 1.
+            population: The index of the agent's population.
+            state: The agent's state.
+
+        Returns:
+            A distrax distribution of the action.
+        """
         raise ValueError(f"{type(self).__name__} has no `distribution`, which {type(game).__name__} needs")
 
     def controller(self, game: ControlEnvironment) -> Controller:
-        """(t, μ [S]) ↦ the action in every cell [S, A], where actions are bounded numbers."""
+        """Say how everyone acts in a control environment.
+
+        Args:
+            game: The environment that is being steered.
+
+        Returns:
+            A function of the time and the crowd's distribution [S], which gives every cell's action [S, A].
+        """
         raise ValueError(f"{type(self).__name__} has no `controller`, which {type(game).__name__} needs")
 
     @property
@@ -58,7 +89,18 @@ class Policy(struct.PyTreeNode, repr=False):
         return None
 
     def respond(self, game: Simulator, memory: Any, t: Array, population: Array, state: Any) -> Any:
-        """The `probabilities`, or under `action_bounds` the `distribution`, of one who knows `memory`."""
+        """Say how one agent chooses, given what everyone knows.
+
+        Args:
+            game: The game that is being played.
+            memory: What `remember` returned at this time.
+            t: The time, from 0 to T − 1.
+            population: The index of the agent's population.
+            state: The agent's state.
+
+        Returns:
+            The probability of each action [A], or under `action_bounds` a distrax distribution.
+        """
         method = self.probabilities if game.action_bounds is None else self.distribution
         return method(game, t, population, state)
 
@@ -68,17 +110,40 @@ class Policy(struct.PyTreeNode, repr=False):
 
 
 class CrowdPolicy(Policy):
-    """It reads the crowd. A subclass gives `respond`. By default it knows the present view."""
+    """A policy that reads the crowd, and any common noise.
+
+    A subclass gives `respond`. By default its memory is the game's present `view`. To keep more of the past,
+    also give `first_memory` and `remember`.
+    """
 
     @property
     def watches(self) -> bool:
         return True
 
     def first_memory(self, game: Simulator) -> Any:
-        """Of the same shapes as every later one. None suits a `remember` that ignores the past."""
+        """Give the memory before time 0.
+
+        Args:
+            game: The game that is being played.
+
+        Returns:
+            A pytree with the same shapes as every later memory. None suits a `remember` that ignores the
+            past.
+        """
         return None
 
     def remember(self, game: Simulator, memory: Any, t: Array, crowd: Any) -> Any:
+        """Update what everyone knows, before anyone acts at this time.
+
+        Args:
+            game: The game that is being played.
+            memory: What everyone knew one step earlier.
+            t: The time, from 0 to T − 1.
+            crowd: The distribution [P, S] where states are listed, or else the agents' states [P, N, ...].
+
+        Returns:
+            The new memory, which `respond` is given.
+        """
         return game.view(crowd)
 
     def probabilities(self, game: Simulator, t: Array, population: Array, state: Any) -> Array:
@@ -119,7 +184,7 @@ class TablePolicy(Policy):
 class _UsersPolicy(Policy):
     policy: Policy | None
     code: Snapshot = struct.field(pytree_node=False)
-    """Of the policy's class, or else a controller. A program compiles again when a value in it changes."""
+    """A snapshot of the policy's class, or of a controller. A change in its values compiles again."""
 
     @property
     def own(self) -> Policy:
@@ -216,7 +281,14 @@ def require_enumerable(game: Any, user: str) -> None:
 
 
 def uniform_policy(game: Game) -> Array:
-    """[P, T, S, A]: uniform over the legal actions."""
+    """Build the policy that picks evenly among the legal actions.
+
+    Args:
+        game: A game whose states can be listed.
+
+    Returns:
+        A table of action probabilities [P, T, S, A].
+    """
     require_enumerable(game, "uniform_policy")
     return to_public(game, rules.uniform_policy(game))
 

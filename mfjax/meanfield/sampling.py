@@ -118,11 +118,11 @@ class Agents(NamedTuple):
             return action_keys, move_keys
         return over_crowd(lambda _, key: jax.random.uniform(key), action_keys), move_keys
 
-    def _act(self, answer: Any, luck: Array) -> tuple[Array, Array]:
+    def _act(self, answer: Any, chance: Array) -> tuple[Array, Array]:
         """An action, and whether the behaviour's `answer` was a distribution."""
         if self.game.action_bounds is None:
-            return draw(luck, answer), total(answer, -1) > 0
-        action = bounded_draw(self.game, answer, luck)
+            return draw(chance, answer), total(answer, -1) > 0
+        action = bounded_draw(self.game, answer, chance)
         return action, ~jnp.isnan(action).any()
 
     def paying(self, rule: Callable, limits: tuple[int, ...]) -> Callable[..., Array]:
@@ -156,13 +156,13 @@ class Agents(NamedTuple):
         return draw(jax.random.uniform(key), self.law[population])
 
     def advance(self, states: Any, t: Array, decide: Callable, given: Any) -> tuple[Any, Episodes]:
-        def act(population: Array, luck: Array, *agent: Any) -> tuple[tuple[Array, Array], Any]:
+        def act(population: Array, chance: Array, *agent: Any) -> tuple[tuple[Array, Array], Any]:
             answer, notes = decide(population, *agent)
-            return self._act(answer, luck), notes
+            return self._act(answer, chance), notes
 
-        game, (luck, keys) = self.game.during(t), given if self._draws_ahead else self._randomness(given)
+        game, (chance, keys) = self.game.during(t), given if self._draws_ahead else self._randomness(given)
         nudges = () if self.nudges is None else (self.nudges[t],)
-        (actions, drawn), notes = over_crowd(act, luck, states, *nudges)
+        (actions, drawn), notes = over_crowd(act, chance, states, *nudges)
         field, reward = self.field_at(t, states, actions), self.paying(game.reward, _limits(game))
         rewards = over_crowd(lambda p, x, a: reward(t, p, x, a, field), states, actions)
         moved, sound = over_crowd(
@@ -255,7 +255,7 @@ def moves_repeat(game: Simulator, episodes: Episodes, key: Array, agents: int = 
 
 
 def _limits(game: Simulator) -> tuple[int, ...]:
-    """Of a rule's time and population and, if they are numbers, its state and action."""
+    """The bounds on a rule's time and population and, if they are indices, on its state and action."""
     agent = (game.num_states, game.num_actions) if isinstance(game, Game) else ()
     return game.periods, game.num_populations, *agent
 

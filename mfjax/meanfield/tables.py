@@ -87,9 +87,28 @@ class TreePolicy(CrowdPolicy):
 
 
 def tabulate(game: Game, policy: Policy | ArrayLike, *, common: Any = None) -> Array:
-    """[P, T, S, A]: the probability of each action, along the noise `common` = z_0..z_T if the game has any.
+    """Turn any policy, such as a trained network, into a table.
 
-    Where that is no distribution over the legal actions, this raises, or under `jit` gives NaN.
+    Args:
+        game: A game whose states can be listed.
+        policy: A table of action probabilities [P, T, S, A], or a `Policy` such as a solver's
+            `result.policy`.
+        common: One path z_0..z_T of the common noise, of shape [T + 1, ...]. A `Policy` in a game with such
+            noise needs it.
+
+    Returns:
+        The probability of each action for each population, time and state, [P, T, S, A].
+
+    Raises:
+        ValueError: If a row is not a distribution over the legal actions. Under `jit` it is NaN instead.
+
+    Examples:
+        >>> import mfjax
+        >>> class AlwaysLeft(mfjax.Policy):
+        ...     def probabilities(self, game, t, population, state):
+        ...         return [1.0, 0.0]
+        >>> mfjax.tabulate(mfjax.make("left_right"), AlwaysLeft()).shape
+        (1, 1, 3, 2)
     """
     require_enumerable(game, "tabulate")
     game = along(game, common)

@@ -18,29 +18,69 @@ from mfjax.numerics import largest, mask, total
 
 
 def q_values(game: Game, policy: Any, *, best: bool = False, common: Any = None) -> Array:
-    """[P, T, S, A]: the reward of an action and all that follows it, in the crowd of `policy`. −∞ if illegal.
+    """Compute what each action is worth to one agent, in the crowd that a policy makes.
 
-    Later choices follow `policy`, or with `best` are the best ones. With common noise, these are the values
-    along the path `common` to one who knows only its past. At an average reward they are relative values.
+    An action is worth its reward and all the rewards that follow it. In a stationary game that pays the
+    average reward, the values are relative ones.
+
+    Args:
+        game: A game whose states can be listed.
+        policy: A table of action probabilities [P, T, S, A], or a `Policy` such as a solver's
+            `result.policy`.
+        best: Whether the agent's later choices are the best ones. By default they follow `policy`.
+        common: One path z_0..z_T of the common noise, of shape [T + 1, ...]. A game with such noise needs it.
+            The values are those of an agent who knows only the path's past.
+
+    Returns:
+        The values [P, T, S, A]. That of an illegal action is −∞.
     """
     return _measured("q_values", game, policy, common, best)
 
 
 def state_values(game: Game, policy: Any, *, best: bool = False, common: Any = None) -> Array:
-    """[P, T, S]: the mean of `q_values` under `policy`, or with `best` their maximum."""
+    """Compute what each state is worth to one agent, in the crowd that a policy makes.
+
+    Args:
+        game: A game whose states can be listed.
+        policy: A table of action probabilities [P, T, S, A], or a `Policy` such as a solver's
+            `result.policy`.
+        best: Whether the agent makes the best choices. By default it follows `policy`.
+        common: One path z_0..z_T of the common noise, of shape [T + 1, ...]. A game with such noise needs it.
+
+    Returns:
+        The values [P, T, S]: the mean of `q_values` under the policy, or with `best` their maximum.
+    """
     return _measured("state_values", game, policy, common, best)[..., 0]
 
 
 def regret(game: Game, policy: Any, *, common: Any = None) -> Array:
-    """[P, T, S]: what the choices in each time and state add to the exploitability, which is their sum.
+    """Show at which times and in which states a policy falls short of a best response.
 
-    With common noise it is the mean over all paths, or the part of each time given the path `common`.
+    Args:
+        game: A game whose states can be listed.
+        policy: A table of action probabilities [P, T, S, A], or a `Policy` such as a solver's
+            `result.policy`.
+        common: One path z_0..z_T of the common noise, of shape [T + 1, ...]. With one, each time's part is
+            given the path so far. Without one, it is the mean over all paths.
+
+    Returns:
+        What the choices at each time and state add to the exploitability, [P, T, S]. The exploitability is
+        their sum.
     """
     return _measured("regret", game, policy, common, True)[..., 0]
 
 
 def best_response(game: Game, policy: Any) -> Any:
-    """A policy that earns the most in the crowd of `policy`: a table, or with noise a `TreePolicy`."""
+    """Find a policy that earns one agent the most, while the crowd keeps to another.
+
+    Args:
+        game: A game whose states can be listed.
+        policy: The crowd's policy, as a table [P, T, S, A] or a `Policy`.
+
+    Returns:
+        A table [P, T, S, A] that picks one best action everywhere. With common noise it is a `Policy` that
+        holds a table for each history of the noise.
+    """
     problem, table = without_noise(game, policy, "best_response")
     response = _measure(problem, table, "best_response", True)
     return TreePolicy.of(problem, response) if isinstance(problem, Tree) else to_public(problem, response)

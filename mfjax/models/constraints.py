@@ -19,17 +19,29 @@ def entropy(mu: Array) -> Array:
 
 
 class Constraint(Config, abc.ABC):
-    """A constraint whose level is a leaf, so that it can be vmapped. A plain function serves otherwise."""
+    """A function h of the population's distribution μ, which must stay at or above 0.
+
+    A subclass gives `__call__`. Its real fields are leaves, so that a level can be swept with `vmap`. Where
+    that is not needed, a plain function serves as a constraint too.
+    """
 
     @abc.abstractmethod
     def __call__(self, mu: Array) -> Array:
-        """h(μ) for `mu` [S] or [P, S]: one number, or one for each of several conditions."""
+        """Measure how far a distribution is from the limit.
+
+        Args:
+            mu: The distribution, [S] or [P, S].
+
+        Returns:
+            One number, or one for each of several conditions. It is negative beyond the limit.
+        """
 
 
 class MinEntropy(Constraint):
-    """h(μ) = H(μ) − ratio · log S: the population keeps this share of the largest possible entropy."""
+    """Keep the population spread out: h(μ) = H(μ) − ratio · log S, where H is the entropy."""
 
     ratio: float = real(low=0, high=1)
+    """The share of the largest possible entropy, log S, that the population must keep."""
 
     def __call__(self, mu: Array) -> Array:
         return entropy(mu) - self.ratio * math.log(mu.shape[-1])
@@ -39,6 +51,7 @@ class _DistrictShare(Constraint):
     district: Any = array()
     """A mask over the cells, [S] or [y, x]. Several stacked in front are each constrained."""
     share: float = real(low=0, high=1)
+    """The limit on the share of the population that is in the district, from 0 to 1."""
 
     def validate(self) -> None:
         if not is_traced(self.district):
@@ -53,14 +66,14 @@ class _DistrictShare(Constraint):
 
 
 class MaxShare(_DistrictShare):
-    """h(μ) = share − μ(district): at most this share of the population is in the district."""
+    """Keep at most a share of the population in a district: h(μ) = share − μ(district)."""
 
     def __call__(self, mu: Array) -> Array:
         return self.share - self._shares(mu)
 
 
 class MinShare(_DistrictShare):
-    """h(μ) = μ(district) − share: at least this share of the population is in the district."""
+    """Keep at least a share of the population in a district: h(μ) = μ(district) − share."""
 
     def __call__(self, mu: Array) -> Array:
         return self._shares(mu) - self.share

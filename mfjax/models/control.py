@@ -22,10 +22,15 @@ EMPTY = 1e-12
 
 
 class ControlEnvironment(Environment):
-    """Identical agents at cell centres, each of which moves by s' = s + drift(s, μ, a) + N(0, step_noise²).
+    """A population on a line or a square, which one planner steers by bounded, continuous actions.
 
-    A step is `reward`, then `carry` (a move that nobody controls), then the policy's move. A learner may
-    read everything here but `drift`.
+    Agents stand at the centres of cells. One at position s that plays the action a, in a crowd whose
+    distribution is μ, moves to s + drift(s, μ, a) plus Gaussian noise. A step pays the reward, then applies
+    `carry` (a move that nobody controls), and then makes the policy's move. A learner may read everything
+    here but `drift`.
+
+    A subclass gives `grid`, `horizon`, `action_limit`, `initial`, `noise`, `drift` and `agent_rewards`.
+    `CustomEnvironment` builds one from plain functions.
     """
 
     if TYPE_CHECKING:  # A subclass gives each of these as a field, a property or a method.
@@ -52,10 +57,26 @@ class ControlEnvironment(Environment):
 
     @abc.abstractmethod
     def agent_rewards(self, t: Array, mu: Array, actions: Array) -> Array:
-        """[S], or one number that all share: r_t, for `mu` [S] before `carry` and `actions` [S, A]."""
+        """Say what an agent in each cell earns in one step.
+
+        Args:
+            t: The time, from 0 to T − 1.
+            mu: The distribution [S], before `carry`.
+            actions: The action in each cell, [S, A].
+
+        Returns:
+            The reward in each cell [S], or one number that all share.
+        """
 
     def agent_terminal_rewards(self, mu: Array) -> ArrayLike:
-        """The same at the end, for the last distribution `mu` [S]."""
+        """Say what an agent in each cell earns after the last step.
+
+        Args:
+            mu: The last distribution, [S].
+
+        Returns:
+            The reward in each cell [S], or one number that all share. By default it is 0.
+        """
         return 0.0
 
     def cell_rewards(self, flow: Array, actions: Array) -> Array:
@@ -90,7 +111,15 @@ class ControlEnvironment(Environment):
         return jnp.full(cells, 1 / cells, float) if self.initial is None else jnp.asarray(self.initial, float)
 
     def carry(self, t: Array, mu: Array) -> Array:
-        """[S]: the distribution that the policy finds at step t."""
+        """Apply a move that nobody controls, such as passengers' trips. By default nobody moves.
+
+        Args:
+            t: The time, from 0 to T − 1.
+            mu: The distribution [S] at the start of the step.
+
+        Returns:
+            The distribution [S] that the policy then finds.
+        """
         return mu
 
     def carrier(self) -> Callable[[Array, Array], Array]:
@@ -133,24 +162,31 @@ class ControlEnvironment(Environment):
 
 
 class CustomEnvironment(ControlEnvironment):
-    """An environment from a drift, a noise level and a reward, each stated for one agent.
+    """A control environment from a drift, a noise level and a reward, each stated for one agent.
 
-    `drift(s, mu, a)` returns the mean displacement [D] in one step, and `reward(t, s, mu, a)` a number, for
-    `s` [D], `mu` [S] and `a` [A]. The share of agents in the same cell is `mu[grid.cell(s)]`. A drift that
-    changes with time is `drift(t, s, mu, a)`, and one that nobody knows is None.
+    In its functions, `t` is the time, `s` [D] is the agent's position, `mu` [S] is the share of the
+    population in each cell, and `a` [A] is the agent's action. The share of agents in the agent's own cell is
+    `mu[grid.cell(s)]`.
     """
 
     grid: Grid = static()
+    """The cells that the agents move among."""
     drift: Callable[..., Array] | None = rule(optional=True)
+    """A function `(s, mu, a)` that gives the mean displacement [D] in one step. It is `(t, s, mu, a)` if it
+    changes with time, and None if nobody knows it."""
     reward: Callable[[Array, Array, Array, Array], Array] = rule()
+    """A function `(t, s, mu, a)` that gives an agent's reward for one step."""
     noise: float = real(above=0)
-    """The deviation of one step's noise on each axis."""
+    """The standard deviation of one step's noise on each axis."""
     horizon: int = count()
+    """T, the number of steps in an episode."""
     action_limit: Any = array(default=1.0)
-    """[A], or one number for an action with one component an axis."""
+    """The largest size of each component of an action, [A]. One number gives an action with one component for
+    each axis."""
     initial: Any = array(default=None)
+    """The share of the population in each cell at time 0, [S]. By default it is uniform."""
     terminal_reward: Callable[[Array, Array], Array] | None = rule(default=None)
-    """(s, mu) ↦ what an agent earns after the last step."""
+    """A function `(s, mu)` that gives what an agent earns after the last step."""
 
     def agent_rewards(self, t: Array, mu: Array, actions: Array) -> Array:
         rewards = jax.vmap(self.reward, (None, 0, None, 0))(t, jnp.asarray(self.grid.centres), mu, actions)

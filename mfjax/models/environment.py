@@ -36,7 +36,7 @@ class Environment(Config, abc.ABC):
 
     @property
     def num_populations(self) -> int:
-        """P. Each population has its own policy, and its own distribution that sums to 1."""
+        """P, the number of populations. Each has its own policy, and a distribution that sums to 1."""
         return 1
 
     @functools.cached_property  # Unlike a property, this lets a subclass make it a parameter.

@@ -21,16 +21,37 @@ from mfjax.operators.kernels import TOLERANCE, Kernel, kernel_of
 
 @saved
 class MeanField(NamedTuple):
-    """The crowd at one time."""
+    """The crowd at one time, as the rules of a `Game` see it."""
 
     mu: Array
-    """[P, S]: the law of the state."""
+    """The share of each population in each state, [P, S]."""
     joint: Array
-    """[P, S, A]: the law of state and action. Terminal rewards must not read it."""
+    """The share in each state that takes each action, [P, S, A]. Terminal rewards must not read it."""
 
 
 class Game(Simulator):
-    """A game on states 0..S−1. Exact flows, Bellman backups and sampling all derive from `outcomes`."""
+    """A game whose states can be listed as 0..S−1, so that flows and values are exact.
+
+    A subclass gives `num_states`, `num_actions`, `outcomes` and `reward`, each stated for one agent. Exact
+    flows, values and sampling all derive from these. Declare its parameters with the field makers of
+    `mfjax.config`.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> import mfjax
+        >>> class TwoRooms(mfjax.Game):
+        ...     aversion: float = mfjax.config.real(default=1.0)
+        ...     num_states = num_actions = 2
+        ...
+        ...     def outcomes(self, t, population, state, action, field):
+        ...         return jnp.array([action]), jnp.ones(1)
+        ...
+        ...     def reward(self, t, population, state, action, field):
+        ...         return -self.aversion * field.mu[population, state]
+        >>> game = TwoRooms(horizon=4, aversion=2.0)
+        >>> mfjax.value(game, mfjax.uniform_policy(game)).tolist()
+        [-4.0]
+    """
 
     def __post_init__(self) -> None:
         sources = {"step": "outcomes", "reset": "initial_distribution", "summarise": "the rules that read it"}
@@ -45,12 +66,12 @@ class Game(Simulator):
     @property
     @abc.abstractmethod
     def num_actions(self) -> int:
-        """A. Actions are 0..A−1."""
+        """A, the number of actions, which are numbered from 0."""
 
     @property
     @abc.abstractmethod
     def num_states(self) -> int:
-        """S."""
+        """S, the number of states, which are numbered from 0."""
 
     @property
     def layout(self) -> tuple[int, ...]:
@@ -73,14 +94,25 @@ class Game(Simulator):
         }
 
     def initial_distribution(self) -> Array:
-        """[P, S]: μ_0. Uniform unless overridden."""
+        """Return the share of each population in each state at time 0, [P, S]. By default it is uniform."""
         return jnp.full((self.num_populations, self.num_states), 1 / self.num_states)
 
     @abc.abstractmethod
     def outcomes(
         self, t: Array, population: Array, state: Array, action: Array, field: MeanField
     ) -> tuple[Array, Array]:
-        """The possible next states [K], which may repeat, and their probabilities [K]."""
+        """Say where one agent may go next.
+
+        Args:
+            t: The time, from 0 to T − 1.
+            population: The index of the agent's population.
+            state: The agent's state.
+            action: The agent's action.
+            field: The crowd at this time, whose `mu` [P, S] is its distribution over states.
+
+        Returns:
+            The K possible next states [K], which may repeat, and their probabilities [K].
+        """
 
     def observe(self, state: Array) -> Array:
         return jax.nn.one_hot(state, self.num_states)
@@ -183,7 +215,7 @@ class FreeStart(Game):
     """A game of one population whose initial distribution is a parameter."""
 
     initial: Array | None = array(default=None)
-    """[S]. Uniform by default."""
+    """The share of the crowd in each state at time 0, [S]. By default it is uniform."""
 
     def validate(self) -> None:
         if self.initial is not None:

@@ -18,17 +18,19 @@ Cells = tuple[tuple[int, int], ...]
 
 
 class GridGame(Game):
-    """Action a makes `moves[a]`; a slip, drawn from the same moves, follows.
+    """A game on a grid, in which an agent makes the move that it chose and then slips at random.
 
-    A subclass gives `layout` as (height, width), `slips` and its rewards.
+    Action a makes the move `moves[a]`, and the slip is drawn from the same moves. Cell (x, y) is state x +
+    width · y. A subclass gives `layout`, `slips` and its rewards.
     """
 
     moves: ClassVar[Moves] = ((0, -1), (-1, 0), STAY, (1, 0), (0, 1))
+    """The step (dx, dy) that each action makes."""
 
     @property
     @abc.abstractmethod
     def layout(self) -> tuple[int, ...]:
-        """(height, width)."""
+        """The grid's shape, as (height, width)."""
 
     @property
     def wraps(self) -> bool:
@@ -36,7 +38,7 @@ class GridGame(Game):
         return False
 
     def walls(self) -> np.ndarray:
-        """[height, width]: the cells that nobody can enter."""
+        """Return a mask [height, width] of the cells that nobody can enter. By default there are none."""
         return np.zeros(self.layout, bool)
 
     def scene(self) -> dict[str, Any]:
@@ -44,7 +46,14 @@ class GridGame(Game):
 
     @abc.abstractmethod
     def slips(self, passable: Array) -> Array:
-        """[moves]: the law of the slip at a cell from which the moves `passable` [moves] are open."""
+        """Say how an agent slips after its move.
+
+        Args:
+            passable: A mask [A] of the moves that are open from the cell that the agent has reached.
+
+        Returns:
+            The probability of slipping by each move, [A].
+        """
 
     @property
     def num_states(self) -> int:
@@ -55,15 +64,36 @@ class GridGame(Game):
         return len(self.moves)
 
     def position(self, state: Array) -> Array:
-        """(x, y)."""
+        """Find a state on the grid.
+
+        Args:
+            state: The index of a cell.
+
+        Returns:
+            Its coordinates (x, y), as an array [2].
+        """
         return jnp.stack([state % self.layout[1], state // self.layout[1]])
 
     def effort(self, action: Array) -> Array:
-        """The length of a move."""
+        """Measure a move, for a reward that charges for it.
+
+        Args:
+            action: The index of a move.
+
+        Returns:
+            Its length, |dx| + |dy|.
+        """
         return jnp.asarray(np.abs(self.moves).sum(1), float)[action]
 
     def lazy_slips(self, noise: Array | float) -> Array:
-        """[moves]: stay with probability 1 − noise, or else make any other move."""
+        """Build a simple answer for `slips`, in which the agent stays or else makes any other move.
+
+        Args:
+            noise: The probability of not staying.
+
+        Returns:
+            The probability of slipping by each move, [A].
+        """
         return jnp.where(np.any(self.moves, 1), noise / (len(self.moves) - 1), 1 - noise)
 
     def marked(self, cells: Cells) -> np.ndarray:

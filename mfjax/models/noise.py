@@ -14,22 +14,58 @@ from mfjax.operators.kernels import TOLERANCE
 
 
 class CommonNoise(Config, abc.ABC):
-    """A process z_0, z_1, ... given by its sampler. z is any pytree, and holds all that its future needs."""
+    """A random process z_0, z_1, ... that strikes everyone at once, and that no action changes.
+
+    A subclass gives `reset` and `step`. A value z is any pytree, and holds all that the process's future
+    depends on.
+    """
 
     @abc.abstractmethod
     def reset(self, key: Array) -> Any:
-        """Draw z_0."""
+        """Draw the first value.
+
+        Args:
+            key: A JAX random key.
+
+        Returns:
+            The value z_0.
+        """
 
     @abc.abstractmethod
     def step(self, key: Array, t: Array, z: Any) -> Any:
-        """Draw z_{t+1}."""
+        """Draw the next value.
+
+        Args:
+            key: A JAX random key.
+            t: The time, from 0 to T − 1.
+            z: The value z_t.
+
+        Returns:
+            The value z_{t+1}, with the same shapes.
+        """
 
     def observe(self, z: Any) -> Array:
-        """[features], of order 1: what a network sees of z."""
+        """Describe the noise to a network.
+
+        Args:
+            z: One value of the noise.
+
+        Returns:
+            A vector of features, each of order 1. By default it holds all the numbers in `z`.
+        """
         return jnp.concatenate([jnp.ravel(leaf).astype(float) for leaf in jax.tree.leaves(z)])
 
     def paths(self, key: Array, count: int, horizon: int) -> Any:
-        """[count, horizon + 1, ...]: independent draws of z_0..z_T."""
+        """Draw whole paths of the noise.
+
+        Args:
+            key: A JAX random key.
+            count: The number of paths.
+            horizon: The game's horizon T.
+
+        Returns:
+            Draws of z_0..z_T, [count, horizon + 1, ...].
+        """
 
         def path(keys: Array) -> Any:
             def advance(z: Any, t: Array) -> tuple[Any, Any]:
@@ -56,12 +92,12 @@ class CommonNoise(Config, abc.ABC):
 
 
 class MarkovNoise(CommonNoise):
-    """A finite chain. z is an index from 0 to Z − 1."""
+    """Common noise that is a finite Markov chain, whose value z is an index from 0 to Z − 1."""
 
     initial: Array = array()
-    """[Z]: the law of z_0."""
+    """The probability of each first value, [Z]."""
     transition: Array = array()
-    """[Z, Z], or [T, Z, Z] if it changes with time: row z holds the chances of each z_{t+1}."""
+    """The probabilities [Z, Z], or [T, Z, Z] if they change with time. Row z is for the value after z."""
     support: tuple[tuple[int, ...], ...] | None = static(default=None)
     """The flat indices of the entries of both tables that may be above 0. It follows from the tables."""
 

@@ -23,9 +23,10 @@ type Odds = tuple[Array, Array]
 
 
 class ProductGame(Game):
-    """The action moves some coordinates, and then independent shocks move some. The rest stay.
+    """A game whose state has named coordinates, such as assets and income.
 
-    A subclass gives `coordinates`, `reward`, `shocks` if there are any, and `chosen` or `moves` or both.
+    The action moves some coordinates, and then independent shocks move some. The rest stay. A subclass gives
+    `coordinates`, `reward`, `shocks` if there are any, and `chosen` or `moves` or both.
     """
 
     chosen: ClassVar[str | None] = None
@@ -33,16 +34,38 @@ class ProductGame(Game):
 
     @abc.abstractmethod
     def coordinates(self) -> Mapping[str, Any]:
-        """The values [n] of each coordinate. From one state to the next, the last coordinate changes."""
+        """Return the values [n] of each coordinate by its name. In the list of states, the last changes
+        fastest."""
 
     def moves(
         self, t: Array, population: Array, state: Array, action: Array, field: MeanField
     ) -> Mapping[str, Any]:
-        """The next value of some coordinates. One between two grid points is split between them."""
+        """Say where an action takes one agent.
+
+        Args:
+            t: The time, from 0 to T − 1.
+            population: The index of the agent's population.
+            state: The agent's state.
+            action: The agent's action.
+            field: The crowd at this time, whose `mu` [P, S] is its distribution over states.
+
+        Returns:
+            The next value of some coordinates, by name. A value between two grid points is split between
+            them.
+        """
         return {}
 
     def shocks(self, t: Array, population: Array, field: MeanField) -> Mapping[str, Any]:
-        """For some coordinates, a matrix [n, n] of the chances to go from one value to another."""
+        """Say how chance moves an agent after its action.
+
+        Args:
+            t: The time, from 0 to T − 1.
+            population: The index of the agent's population.
+            field: The crowd at this time, whose `mu` [P, S] is its distribution over states.
+
+        Returns:
+            For some coordinates, by name, a matrix [n, n] of the chances to go from one value to another.
+        """
         return {}
 
     @functools.cached_property
@@ -79,18 +102,40 @@ class ProductGame(Game):
             self.require(rising, f"the values of {name} must increase, since `moves` sets it")
 
     def grid(self, name: str) -> Array:
-        """[n]: the values of one coordinate."""
+        """Look up one coordinate.
+
+        Args:
+            name: The coordinate's name.
+
+        Returns:
+            Its values, [n].
+        """
         self._axis(name)
         return jnp.asarray(self.coordinates()[name])
 
     def at(self, state: Any) -> SimpleNamespace:
-        """The coordinates of one state or an array of them, as in `game.at(state).assets`."""
+        """Read the coordinates of a state, as in `game.at(state).assets`.
+
+        Args:
+            state: The index of a state, or an array of them.
+
+        Returns:
+            An object with an attribute for each coordinate, which has the shape of `state`.
+        """
         return SimpleNamespace(
             **{name: self.grid(name).at[i].get(mode="clip") for name, i in self._places(state).items()}
         )
 
     def mean(self, name: str, mu: Any) -> Array:
-        """The mean of a coordinate under `mu` [P, ..., S], over the agents of all populations."""
+        """Average a coordinate over the agents of all populations.
+
+        Args:
+            name: The coordinate's name.
+            mu: A distribution [P, S], or several of them [P, ..., S], such as a flow.
+
+        Returns:
+            The mean, with the axes of `mu` that lie between the first and the last.
+        """
         sizes, shape = (self.num_populations, self.num_states), jnp.shape(mu)
         fits = len(shape) > 1 and (shape[0], shape[-1]) == sizes
         self.require(fits, f"mu must have shape [P, ..., S] with P, S = {sizes}, got {shape}")

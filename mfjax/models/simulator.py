@@ -24,9 +24,10 @@ class Circumstances(NamedTuple):
 
 
 class Simulator(Environment):
-    """A game known only through samples. Every method is about one agent; `vmap` adds the rest.
+    """A game that is known only through samples, so that its states need not be listed.
 
-    A state is any pytree. `field` is what `summarise` made of the crowd at time t.
+    A subclass gives `reset`, `step`, `reward`, `observe` and `summarise`, and either `num_actions` or
+    `action_bounds`. The rules are stated for one agent, and `vmap` adds the rest. A state is any pytree.
     """
 
     _carried: ClassVar[tuple[str, ...]] = ("circumstances",)
@@ -39,7 +40,7 @@ class Simulator(Environment):
 
     @property
     def num_actions(self) -> int:
-        """A. Actions are 0..A−1. Give this or `action_bounds`."""
+        """A, the number of actions, which are numbered from 0. Give this or `action_bounds`."""
         cause = "has action_bounds, and only PolicyGradient and PPO take those"
         raise ValueError(f"{type(self).__name__} {cause}, as the rest need a list of actions")
 
@@ -56,14 +57,14 @@ class Simulator(Environment):
 
     @functools.cached_property
     def z(self) -> Any:
-        """z_t, which everyone has seen when they act."""
+        """The present value z_t of the common noise, which everyone has seen when they act."""
         cause = "z is known only to rewards, moves, starts and policies, and only if the game has `common`"
         self.require(self.circumstances.z is not None, cause)
         return self.circumstances.z
 
     @functools.cached_property
     def next_z(self) -> Any:
-        """z_{t+1}, which strikes after they have acted."""
+        """The next value z_{t+1} of the common noise, which strikes after they have acted."""
         cause = "next_z is not known yet: only the reward and the move of a step may read it"
         self.require(self.circumstances.next_z is not None, cause)
         return self.circumstances.next_z
@@ -76,36 +77,102 @@ class Simulator(Environment):
 
     @abc.abstractmethod
     def reset(self, key: Array, population: Array) -> Any:
-        """Draw a state at time 0."""
+        """Draw one agent's state at time 0.
+
+        Args:
+            key: A JAX random key.
+            population: The index of the agent's population.
+
+        Returns:
+            The state, which is any pytree.
+        """
 
     @abc.abstractmethod
     def step(self, key: Array, t: Array, population: Array, state: Any, action: Array, field: Any) -> Any:
-        """Draw the state at time t + 1."""
+        """Draw one agent's next state.
+
+        Args:
+            key: A JAX random key.
+            t: The time, from 0 to T − 1.
+            population: The index of the agent's population.
+            state: The agent's state.
+            action: The agent's action.
+            field: The crowd at this time, as `summarise` describes it. In a `Game` it is a `MeanField`.
+
+        Returns:
+            The state at time t + 1, with the same shapes as `state`.
+        """
 
     @abc.abstractmethod
     def reward(self, t: Array, population: Array, state: Any, action: Array, field: Any) -> Array:
-        """r_t, a scalar."""
+        """Say what one agent earns in one step.
+
+        Args:
+            t: The time, from 0 to T − 1.
+            population: The index of the agent's population.
+            state: The agent's state.
+            action: The agent's action.
+            field: The crowd at this time, as `summarise` describes it. In a `Game` it is a `MeanField`.
+
+        Returns:
+            A scalar.
+        """
 
     def terminal_reward(self, population: Array, state: Any, field: Any) -> Array:
-        """g, paid at time T, when nobody acts."""
+        """Say what one agent earns at time T, when nobody acts.
+
+        Args:
+            population: The index of the agent's population.
+            state: The agent's state.
+            field: The crowd at this time, as `summarise` describes it. In a `Game` it is a `MeanField`.
+
+        Returns:
+            A scalar, which is 0 by default.
+        """
         return jnp.zeros(())
 
     def legal(self, state: Any) -> Array:
-        """[A]: which actions are allowed."""
+        """Say which actions an agent may take.
+
+        Args:
+            state: The agent's state.
+
+        Returns:
+            A mask [A] that is true for the allowed actions. By default all are allowed.
+        """
         return jnp.ones(self.num_actions, bool)
 
     @abc.abstractmethod
     def observe(self, state: Any) -> Array:
-        """[features], of order 1: what a network sees of the state. Solvers add time and population."""
+        """Describe a state to a network. The solvers add the time and the population.
+
+        Args:
+            state: The agent's state.
+
+        Returns:
+            A vector of features, each of order 1.
+        """
 
     @abc.abstractmethod
     def summarise(self, states: Any, actions: Array) -> Any:
-        """The statistics that the rules read, from a crowd's states [P, N, ...] and actions [P, N]."""
+        """Reduce a crowd of N agents in each population to the statistics that the rules read.
+
+        Args:
+            states: The agents' states, [P, N, ...].
+            actions: The agents' actions, [P, N].
+
+        Returns:
+            Any pytree, which the rules are given as `field`.
+        """
 
     def view(self, crowd: Any) -> Array:
-        """[features], of order 1: what policies see of the crowd and the noise. Override it to hide some.
+        """Say what policies see of the crowd and the common noise. Override it to hide some of that.
 
-        `crowd` is μ [P, S] where states are listed, and else the agents' states [P, N, ...].
+        Args:
+            crowd: The distribution [P, S] where states are listed, or else the agents' states [P, N, ...].
+
+        Returns:
+            A vector of features, each of order 1.
         """
         noise = [] if self.common is None else [self.common.observe(self.z)]
         return jnp.concatenate([self.describe_crowd(crowd), *noise])
@@ -131,7 +198,14 @@ class Simulator(Environment):
         return low, high
 
     def along(self, path: Any) -> Self:
-        """This game with its noise fixed to `path` [T + 1, ...], where it is a game like any other."""
+        """Fix the common noise to one path.
+
+        Args:
+            path: The values z_0..z_T, [T + 1, ...].
+
+        Returns:
+            A copy of this game that leaves no common noise to chance, and is a game like any other.
+        """
         return self if path is None else self._in(path=jax.tree.map(jnp.asarray, path))
 
     def starting(self, law: Array | None) -> Self:

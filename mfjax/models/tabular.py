@@ -200,21 +200,44 @@ def tabular_game(
     action_names: Iterable[str] | None = None,
     state_coordinates: Mapping[str, ArrayLike] | None = None,
 ) -> TabularGame:
-    """A game of one population. Each rule is an array, or a JAX function that returns it.
+    """Build a game of one population from tables. Each rule is an array, or a JAX function that returns it.
+
+    In those functions, `t` is the time and `mu` [S] is the share of the crowd in each state.
 
     Args:
-        initial: μ_0, [S].
-        horizon: the number of decisions, or None for a stationary game, whose rules get t = 0.
-        transition: `(t, mu) -> [S, A, S]`, where `mu` is [S] and the last axis is the next state.
-        reward: `(t, mu) -> [S, A]`.
-        terminal_reward: `mu -> [S]`, paid at time `horizon`. Zero by default.
-        legal: [S, A], true where an action is allowed. All by default.
-        discount: the reward of time t is weighted by discount^t.
-        joint: give `transition` and `reward` the state-action law [S, A] in place of `mu`.
-        common: noise that strikes everyone. Each function may then also take z_t, as in `(t, mu, z)`, and
-            the first two z_{t+1} after that, which nobody has seen when they act.
-        state_names: for pictures, like `action_names`.
-        state_coordinates: for pictures, the values [n] of each coordinate. The last changes fastest.
+        initial: The share of the crowd in each state at time 0, [S].
+        horizon: The number of decisions, or None for a stationary game, whose rules get t = 0.
+        transition: The probabilities [S, A, S], whose last axis is the next state, or a function `(t, mu)`
+            that returns them.
+        reward: The rewards [S, A], or a function `(t, mu)` that returns them.
+        terminal_reward: The rewards [S] at time `horizon`, or a function of `mu` that returns them. By
+            default they are 0.
+        legal: A table [S, A] that is true where an action is allowed. By default all are.
+        discount: The reward of time t is weighted by discount^t.
+        joint: Whether `transition` and `reward` get the crowd's distribution over states and actions [S, A]
+            in place of `mu`.
+        common: Noise that strikes everyone. Each function may then also take its present value z_t, as in
+            `(t, mu, z)`. `transition` and `reward` may take z_{t+1} after that, which nobody has seen when
+            they act.
+        state_names: A name for each state, for pictures.
+        action_names: A name for each action, for pictures.
+        state_coordinates: The values [n] of each coordinate of the state by its name, for pictures. The last
+            coordinate changes fastest.
+
+    Returns:
+        A `Game`.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> import mfjax
+        >>> game = mfjax.tabular_game(
+        ...     initial=[1.0, 0.0],
+        ...     horizon=2,
+        ...     transition=jnp.stack([jnp.eye(2)] * 2),  # Action a leads to state a.
+        ...     reward=lambda t, mu: -mu[:, None] * jnp.ones((2, 2)),  # A crowded state costs more.
+        ... )
+        >>> mfjax.value(game, mfjax.uniform_policy(game)).tolist()
+        [-1.5]
     """
     named = {"transition": transition, "reward": reward, "terminal_reward": terminal_reward}
     taken = tuple(_noise_arguments(name, rule, common is not None) for name, rule in named.items())

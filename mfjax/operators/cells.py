@@ -26,15 +26,15 @@ _HARMONICS = 12
 @saved
 @dataclasses.dataclass(frozen=True)
 class Grid:
-    """[0, 1] or [0, 1]², with `size` cells an axis. Cell (x, y) has index x + size·y.
-
-    A periodic grid wraps around. Any other has walls: a move is clipped to them, and its Gaussian noise is
-    truncated to them.
-    """
+    """The unit interval or the unit square, cut into equal cells. Cell (x, y) has the index x + size · y."""
 
     size: int
+    """The number of cells along each axis."""
     dimensions: int = 1
+    """D, the number of axes, which is 1 or 2."""
     periodic: bool = False
+    """Whether the grid wraps around. If not, it has walls: a move is clipped to them, and its Gaussian noise
+    is truncated to them."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.size, numbers.Integral) or self.size < 2:
@@ -49,22 +49,37 @@ class Grid:
 
     @property
     def cells(self) -> int:
-        """S."""
+        """S, the number of cells."""
         return self.size**self.dimensions
 
     @property
     def centres(self) -> np.ndarray:
-        """[S, D]."""
+        """The position of each cell's centre, [S, D]."""
         return (np.indices(self.layout).reshape(self.dimensions, -1)[::-1].T + 0.5) / self.size
 
     def cell(self, position: ArrayLike) -> Array:
-        """[...]: the index of the cell that holds `position` [..., D]."""
+        """Find the cell that holds a position.
+
+        Args:
+            position: One position [D], or an array of them [..., D].
+
+        Returns:
+            The index of each one's cell, [...].
+        """
         index = jnp.floor(jnp.asarray(position) * self.size).astype(int)
         index = index % self.size if self.periodic else index.clip(0, self.size - 1)
         return index @ self.size ** np.arange(self.dimensions)
 
     def district(self, low: ArrayLike, high: ArrayLike) -> np.ndarray:
-        """[S]: whether a cell's centre lies in the box with corners `low` and `high` [D]."""
+        """Mark the cells in a box, as `MaxShare` and `MinShare` need.
+
+        Args:
+            low: The box's lowest corner, [D], or one number for all axes.
+            high: Its highest corner, in the same form.
+
+        Returns:
+            A mask [S] that is true where a cell's centre lies in the box.
+        """
         return np.all((self.centres >= np.asarray(low)) & (self.centres <= np.asarray(high)), axis=1)
 
     def landing_law(self, mass: Array, targets: Array, noise: ArrayLike) -> Array:

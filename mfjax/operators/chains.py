@@ -142,7 +142,7 @@ def iterate(
     BiCGSTAB is fast but can break down, as on a
     chain without chance, so it alternates with plain steps, which are slow but sure.
     """
-    unit = jnp.maximum(jnp.abs(target), jnp.abs(first)).max() + 1e-30  # Or squares overflow.
+    unit = jnp.maximum(jnp.abs(target), jnp.abs(first)).max() + 1e-30  # Otherwise squares overflow.
     target, eps = target / unit, jnp.finfo(target.dtype).eps
 
     def improve(carry: tuple) -> tuple:

@@ -9,9 +9,20 @@ from mfjax.operators.kernels import Kernel
 
 
 def lottery(grid: ArrayLike, value: ArrayLike) -> tuple[Array, Array]:
-    """The indices [2] of the points of `grid` on either side of `value`, and odds [2] that keep its mean.
+    """Split a value between the two nearest points of a grid, with odds that keep its mean.
 
-    A value beyond the grid goes to the nearer end. Unless the grid increases, the odds are NaN.
+    Args:
+        grid: The points [n]. Unless they increase, the odds are NaN.
+        value: One number. If it lies beyond the grid, it goes to the nearer end.
+
+    Returns:
+        The indices [2] of the points on either side, and their probabilities [2].
+
+    Examples:
+        >>> import mfjax
+        >>> indices, odds = mfjax.lottery([0.0, 1.0, 2.0], 1.25)
+        >>> indices.tolist(), odds.tolist()
+        ([1, 2], [0.75, 0.25])
     """
     points = jnp.asarray(grid, float)
     below = jnp.clip(jnp.searchsorted(points, value, side="right") - 1, 0, max(len(points) - 2, 0))

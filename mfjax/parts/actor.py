@@ -34,7 +34,7 @@ class Units(NamedTuple):
 
     action: Ruler | None
     features: Ruler
-    """Of `observe`, over all times."""
+    """The scale of what `observe` gives, over all times."""
     spread: Array
     """How far features lie apart within one crowd at one time."""
     view: Ruler | None

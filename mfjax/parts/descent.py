@@ -83,8 +83,8 @@ def summed_loss(game: Simulator, sights: Sight | None, steps: Any, loss: Callabl
 
 
 def _direction(gradient: Any) -> Any:
-    """Of length 1, whatever the unit of rewards, or 0 if it is not finite."""
+    """`gradient` scaled to length 1, whatever the unit of rewards, or 0 if it is not finite."""
     flat, unravel = ravel_pytree(gradient)
-    flat /= jnp.abs(flat).max()  # Or its square may overflow.
+    flat /= jnp.abs(flat).max()  # Otherwise its square may overflow.
     length = jnp.linalg.norm(flat)
     return unravel(jnp.where(jnp.isfinite(length), flat / length, 0))

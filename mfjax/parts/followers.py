@@ -86,7 +86,7 @@ def crowding(game: Game, before: MeanField, now: MeanField) -> Array:
 
 
 def _cosine(x: Array, y: Array) -> Array:
-    """Of an acute angle, and 0 for any other."""
+    """The cosine of the angle between `x` and `y` if it is acute, or else 0."""
     return jnp.maximum(jnp.sum(x * y), 0) / (jnp.linalg.norm(x) * jnp.linalg.norm(y) + 1e-20)
 
 

@@ -39,10 +39,12 @@ _UNSUPPORTED = {
 
 @saved
 class MLP(nn.Module):
-    """Hidden layers. Solvers put their own linear head on top."""
+    """The hidden layers of a plain network, for a solver's `network`. The solver adds a linear head."""
 
     widths: tuple[int, ...] = (64, 64)
+    """The number of units in each layer."""
     activation: Callable[[Array], Array] = nn.relu
+    """The function that follows each layer."""
 
     def __post_init__(self) -> None:
         self.widths = tuple(self.widths)  # Static fields must be hashable.

@@ -56,7 +56,7 @@ class Proximal(NamedTuple):
     game: Simulator
     descent: Descent
     explorers: int
-    """Of each population in each scene."""
+    """The number of explorers of each population in each scene."""
     social: bool = False
     prior: Prior | None = None
     epochs: int = 1

@@ -43,19 +43,22 @@ class DeepSettings(Config):
     """The defaults of these fields, and what replaces them where agents are pooled."""
 
     game: Simulator
+    """The game to solve, whose actions are listed."""
 
     rounds: int = count(default=1)
-    """Rounds in an iteration."""
+    """The number of rounds in an iteration. Each samples fresh episodes and fits the network to them."""
     samples: int = count(default=None)
-    """Transitions sampled in a round, in whole episodes: 8,192, or 32,768 where DMOMD or DAFP pool them."""
+    """The number of transitions sampled in a round, in whole episodes. By default it is 8,192, or 32,768
+    where DMOMD or DAFP pool agents."""
     updates: int = count(default=None)
-    """Gradient steps in a round: 8, or 4 where DMOMD or DAFP pool."""
+    """The number of gradient steps in a round. By default it is 8, or 4 where DMOMD or DAFP pool agents."""
     batch_size: int = count(default=None)
-    """Examples in a gradient step: 1,024, or 512 where DMOMD or DAFP pool."""
+    """The number of examples in a gradient step. By default it is 1,024, or 512 where DMOMD or DAFP pool
+    agents."""
     learning_rate: float = real(default=3e-3, above=0)
-    """The optimiser's rate."""
+    """The optimiser's learning rate at the start."""
     anneal: float = real(default=1.0, low=0, high=1)
-    """The share of the rate that is lost over the run."""
+    """The share of the learning rate that is lost over the run."""
     anneal_power: float = real(default=1.0, above=0)
     """The rate falls as (1 − anneal · progress) to this power."""
     epsilon: float = real(default=0.05, low=0, high=1)
@@ -63,20 +66,23 @@ class DeepSettings(Config):
     follow_crowd: float = real(default=0.7, low=0, high=1)
     """While learning a best response, the probability of acting like the crowd, which covers more ground."""
     trace_decay: float | None = real(default=0.9, low=0, high=1)
-    """λ of the Retrace targets. 0 gives one-step targets. None gives 0.95 if agents are pooled, 0.97 if moves
-    are certain, and otherwise 0.8."""
+    """λ of the Retrace targets, which sets how many later rewards they look at. 0 gives one-step targets.
+    None gives 0.95 if agents are pooled, 0.97 if moves are certain, and otherwise 0.8."""
     density_floor: float = real(default=1e-3, low=0, high=1)
-    """Below this mass over S, training rewards go on linearly, to tame −log μ. Evaluation has no floor."""
+    """Where a state's mass is below this number divided by S, training rewards are extended in a straight
+    line, which tames −log μ. Evaluation has no floor."""
     weigh_by_policy: bool = flag(default=False)
-    """Weigh each transition by min(1, π/behaviour), or more if its error is small, which tames penalties."""
+    """Whether a transition counts less if the policy takes its action less often than the sampler did, unless
+    its error is small. This tames large penalties."""
     normalise: bool = flag(default=True)
     """Centre the rewards of each time and divide them by the spread of returns."""
     dueling: bool = flag(default=True)
     """Split the network's head into a value and advantages."""
     sample_greedily: bool = flag(default=False)
-    """Sample ε-greedily in Q, whatever the crowd does."""
+    """Whether to sample the action of highest Q, or a random one with probability `epsilon`, whatever the
+    crowd does."""
     network: nn.Module = static(default=MLP())
-    """Maps one feature vector to another; the solver adds a linear head."""
+    """A Flax module that maps one vector of features to another. The solver adds a linear head."""
     optimizer: Optimizer = static(default=None)
     """A function of the rate, such as `optax.adam`, or a finished optimiser, which keeps its own rate.
     By default Muon, or whitened gradients where DMOMD or DAFP pool."""

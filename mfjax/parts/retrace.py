@@ -37,7 +37,7 @@ class Targets(NamedTuple):
 
     values: Array
     shares: Array
-    """Of a site's agents, those who took each action. Where that is 0, the value means nothing."""
+    """The share of a site's agents who took each action. Where it is 0, the value means nothing."""
 
 
 class Sites(NamedTuple):

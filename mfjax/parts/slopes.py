@@ -33,7 +33,7 @@ class Slopes(NamedTuple):
 
 
 def of_return(game: Game, paid: Game, policy: TowerPolicy, unit: Array, entropy: Array) -> Slopes:
-    """Of one agent's return by the rules of `paid`, in `unit` [P], plus `entropy` times that of each choice.
+    """Slopes of an agent's return under `paid`, in `unit` [P], plus `entropy` times the policy's entropy.
 
     By the policy gradient theorem, the return's slope in log π_t(a|x) is γ^t μ_t(x) π_t(a|x) (Q_t − V_t).
     """
@@ -69,7 +69,7 @@ def of_return(game: Game, paid: Game, policy: TowerPolicy, unit: Array, entropy:
 
 
 def of_likelihood(game: Game, teacher: Policy, policy: TowerPolicy) -> Slopes:
-    """Of the log-likelihood of `teacher`'s actions, in its own crowd and a little in every state."""
+    """The slopes of the log-likelihood of `teacher`'s actions, in its crowd and a little in every state."""
     legal, features = game.legal_table(), policy.features
 
     def compare(earlier: tuple[Any, Array], now: tuple[Array, Array, Array]) -> tuple[Any, Any]:

@@ -104,7 +104,7 @@ class TowerPolicy(CrowdPolicy):
     """Whether it reads the game's `view`. If not, it goes by the time alone."""
     looks_around: bool = struct.field(pytree_node=False)
     params: Any
-    """Of both towers."""
+    """The weights of both towers."""
     constants: Any
     """Any other variables of the torso."""
     features: Array

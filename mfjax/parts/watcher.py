@@ -53,13 +53,16 @@ class Watching(Config):
     """The fields of a solver whose policy may read the crowd and the noise."""
 
     game: Simulator
+    """The game to solve."""
 
     paths: int | None = count(default=None, kw_only=True)
-    """Histories in an iteration, each with its own noise and start. The default depends on the solver."""
+    """The number of histories sampled in an iteration, each with its own common noise and start. The default
+    depends on the solver."""
     memory: bool | None = choice(False, True, default=None, kw_only=True)
     """Whether the policy remembers what it saw. By default it does if the game's `view` hides something."""
     initial_distributions: Array | None = array(default=None, kw_only=True)
-    """[M, P, S], or [M, S] for one population. One policy learns to serve these and others like them."""
+    """M distributions to start from, [M, P, S], or [M, S] for one population. One policy learns to serve
+    these and others like them."""
 
     def validate(self) -> None:
         super().validate()

@@ -22,12 +22,37 @@ _TIMES = 4
 
 
 def values(game: Game, policy: Any, *, best: bool = False, common: Any = None) -> Figure:
-    """`state_values`: over time for a few states, as maps on a grid, or else along the longest coordinate."""
+    """Draw what each state is worth, as `state_values` computes it.
+
+    A few states are drawn over time, a grid as maps, and anything else along its longest coordinate.
+
+    Args:
+        game: A game whose states can be listed.
+        policy: A table of action probabilities [P, T, S, A], or a `Policy` such as a solver's
+            `result.policy`.
+        best: Whether the agent makes the best choices. By default it follows `policy`.
+        common: One path z_0..z_T of the common noise, of shape [T + 1, ...]. A game with such noise needs it.
+
+    Returns:
+        A matplotlib figure.
+    """
     return _by_state(_view(game, state_values(game, policy, best=best, common=common)), "value")
 
 
 def policy(game: Game, policy: Any, *, common: Any = None) -> Figure:
-    """The chance of each action for a few states, the mean move on a grid, and else the mean action."""
+    """Draw what agents do in each state.
+
+    It shows the chance of each action if there are few, the mean move on a grid, or else the mean action.
+
+    Args:
+        game: A game whose states can be listed.
+        policy: A table of action probabilities [P, T, S, A], or a `Policy` such as a solver's
+            `result.policy`.
+        common: One path z_0..z_T of the common noise, of shape [T + 1, ...]. A game with such noise needs it.
+
+    Returns:
+        A matplotlib figure.
+    """
     require_enumerable(game, "a picture of a policy")
     table = np.asarray(tabulate(game, policy, common=common))
     view = _view(game, table)

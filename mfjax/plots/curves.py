@@ -25,11 +25,18 @@ type Curves = Runs | Result
 def learning_curves(
     runs: Curves | Sequence[Curves] | Mapping[str, Curves], metric: str | None = None, ax: Axes | None = None
 ) -> Figure:
-    """The median of `metric`, by default the objective, over the seeds of each setting.
+    """Draw a metric against the iterations, as its median over the seeds of each setting.
 
-    `runs` may be a `Result`, and may be a list of either kind, or a dict that names them. The darker band
-    holds the middle half of the seeds, and the lighter one all. Of many settings, the ten best are named and
-    the rest are grey. On an axis that has curves already, the colours and the legend go on.
+    The darker band holds the middle half of the seeds, and the lighter one holds all. Of many settings, the
+    ten best are named and the rest are grey.
+
+    Args:
+        runs: `Runs` or a `Result`, or a list of either kind, or a dict that names them.
+        metric: The name of the metric. By default it is the solver's objective.
+        ax: The matplotlib axes to draw on. If they have curves already, the colours and the legend go on.
+
+    Returns:
+        A matplotlib figure.
     """
     several = runs if isinstance(runs, Sequence | Mapping) else [runs]
     sources = [_as_runs(x) for x in (several.values() if isinstance(several, Mapping) else several)]
@@ -66,7 +73,14 @@ def _as_runs(source: Curves) -> Runs:
 
 
 def safety(runs: Runs) -> Figure:
-    """Reward and slack of a safe solver. The constraint holds wherever slack is at least 0."""
+    """Draw a safe solver's reward and its slack. The constraint holds wherever the slack is at least 0.
+
+    Args:
+        runs: The `Runs` of `SafeUCRL` or `SafePlanner`.
+
+    Returns:
+        A matplotlib figure with a panel for each.
+    """
     require_known("metric", "slack", runs.metrics)
     figure, ((reward, slack),) = panels(1, 2, 4.6, 3.4)
     _draw(reward, runs, "reward")

@@ -15,7 +15,17 @@ from mfjax.runs import Runs
 def save_all(
     runs: Runs, directory: str | os.PathLike, setting: int | None = None, seed: int | None = None
 ) -> list[Path]:
-    """Write the pictures into `directory`, and return their paths. `setting` and `seed` choose the flow."""
+    """Write the learning curves, the crowd, and the other pictures that suit some runs, as files.
+
+    Args:
+        runs: The `Runs` of a sweep.
+        directory: The folder to write into. It is made if it is missing.
+        setting: The index of the setting whose crowd is shown. By default it is the best one.
+        seed: The seed whose crowd is shown. By default it is the first that has started and not failed.
+
+    Returns:
+        The paths of the files.
+    """
     view, folder = view_of(runs, None, setting, seed), Path(directory).expanduser()
     figures = {"learning_curves": learning_curves(runs), "population": population(runs, None, setting, seed)}
     if "slack" in runs.metrics:

@@ -23,12 +23,20 @@ _MOST_FRAMES = 60
 def population(
     source: Runs | Result, game: Any = None, setting: int | None = None, seed: int | None = None
 ) -> Figure:
-    """Lines for a few states, a heat map for a line of them, and snapshots of a grid with its walls in grey.
+    """Draw where the crowd is at each time in one run.
 
-    A stationary law is bars, a line or one map. Named coordinates are drawn against their values. Each of a
-    few populations has its own panels; many share an axis, or else six stand for all.
+    A few states are drawn as lines, a line of states as a heat map, and a grid as snapshots with its walls in
+    grey. A stationary distribution is bars, a line or one map. Named coordinates are drawn against their
+    values. Each of a few populations has its own panels. Many share an axis, or else six stand for all.
 
-    Of `Runs`, it shows the first seed of the best setting unless told otherwise. A `Result` needs its `game`.
+    Args:
+        source: The `Runs` of a sweep, or the `Result` of one run.
+        game: The game that a `Result` belongs to. `Runs` do not need it.
+        setting: The index of the setting to show, of `Runs`. By default it is the best one.
+        seed: The seed to show, of `Runs`. By default it is the first that has started and not failed.
+
+    Returns:
+        A matplotlib figure.
     """
     view = view_of(source, game, setting, seed)
     if not view.has_states:
@@ -48,7 +56,17 @@ def population(
 def animation(
     source: Runs | Result, game: Any = None, setting: int | None = None, seed: int | None = None
 ) -> FuncAnimation:
-    """The same run as `population`, moving. `.save("population.gif", writer="pillow")` writes it."""
+    """Animate the crowd of one run, in a game with listed states and a horizon.
+
+    Args:
+        source: The `Runs` of a sweep, or the `Result` of one run.
+        game: The game that a `Result` belongs to. `Runs` do not need it.
+        setting: The index of the setting to show, of `Runs`. By default it is the best one.
+        seed: The seed to show, of `Runs`. By default it is the first that has started and not failed.
+
+    Returns:
+        A matplotlib animation. Its `save("population.gif", writer="pillow")` writes it to a file.
+    """
     view = view_of(source, game, setting, seed)
     if not view.has_states:
         raise ValueError("an animation needs a game whose states can be listed")
@@ -71,7 +89,7 @@ def animation(
         axes.set_title(view.population_name(number), fontsize="medium")
     clock = figure.suptitle("t = 0")
     figure.draw_without_rendering()
-    figure.set_layout_engine("none")  # Or it is worked out anew, and shifts, in each frame.
+    figure.set_layout_engine("none")  # Otherwise it is worked out anew, and shifts, in each frame.
 
     def show(t: int) -> list:
         clock.set_text(f"t = {t}")
@@ -85,7 +103,17 @@ def animation(
 def fleet(
     source: Runs | Result, game: Any = None, setting: int | None = None, seed: int | None = None
 ) -> Figure:
-    """The demand for vehicles, beside the fleet before and after the policy has moved it."""
+    """Draw the demand for vehicles, beside the fleet before and after the policy has moved it.
+
+    Args:
+        source: The `Runs` of a sweep, or the `Result` of one run.
+        game: The game that a `Result` belongs to. `Runs` do not need it.
+        setting: The index of the setting to show, of `Runs`. By default it is the best one.
+        seed: The seed to show, of `Runs`. By default it is the first that has started and not failed.
+
+    Returns:
+        A matplotlib figure with three maps.
+    """
     view = view_of(source, game, setting, seed)
     if view.demand is None:
         raise ValueError("a picture of the fleet needs an environment with a demand, such as vehicles")

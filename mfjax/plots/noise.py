@@ -22,10 +22,19 @@ _STYLES = ("-", "--", ":", "-.")
 
 
 def noise_paths(game: Simulator, policy: Any, common: Any = None) -> Figure:
-    """The noise, and the crowd that follows `policy`, with a colour for each path.
+    """Draw the common noise and the crowd that follows a policy, with a colour for each path of the noise.
 
-    `common` holds the paths [paths, T + 1, ...]; by default five are drawn. A listed crowd is shown by the
-    mean and deviation of each coordinate, or on a grid by its last map, and a simulator's by its statistics.
+    Where states are listed, the crowd is shown by the mean and standard deviation of each coordinate, or on a
+    grid by its last map. A simulator's crowd is shown by its statistics.
+
+    Args:
+        game: A game or simulator with common noise.
+        policy: A table of action probabilities [P, T, S, A], or a `Policy` such as a solver's
+            `result.policy`.
+        common: The paths of the noise, [paths, T + 1, ...]. By default five are drawn.
+
+    Returns:
+        A matplotlib figure.
     """
     game.require(getattr(game, "common", None) is not None, "noise_paths needs a game with common noise")
     key = jax.random.key(0)

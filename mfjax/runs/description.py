@@ -194,7 +194,7 @@ def _describe_array(value: Any, arrays: Arrays) -> Any:
 
 
 def field_names(cls: type) -> list[str]:
-    """Of a dataclass or a named tuple. Any other class has none."""
+    """The fields of a dataclass or a named tuple. Any other class has none."""
     if not dataclasses.is_dataclass(cls):
         return list(getattr(cls, "_fields", ()))
     hidden = ("parent", "name") if issubclass(cls, nn.Module) else ()

@@ -26,7 +26,10 @@ typical cache, since a footprint is a lower bound."""
 
 
 def use_all_cores() -> None:
-    """Make each CPU core a device, so that sweeps spread over them. Call it before any computation."""
+    """Make each CPU core a device, so that sweeps spread over them. Call it before any computation.
+
+    It does nothing if you have set the number of CPU devices yourself.
+    """
     chosen_by_flag = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if jax.config.values["jax_num_cpu_devices"] < 0 and not chosen_by_flag:
         jax.config.update("jax_num_cpu_devices", _cores())

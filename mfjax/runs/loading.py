@@ -9,10 +9,23 @@ from mfjax.runs.results import Runs
 
 
 def load(directory: str | os.PathLike, *code: Any) -> Runs:
-    """The results in a run directory, finished or not. Nothing in the directory is executed.
+    """Read the results in a run directory, finished or not. Nothing in the directory is executed.
 
-    A directory cannot hold your own code. To get `configs` and networks that need it, also pass the config,
-    or just the game, network or function that you wrote.
+    Args:
+        directory: A directory that `sweep`, `save` or the command wrote.
+        *code: The config, or just the game, network or function that you wrote yourself. A directory cannot
+            hold your code, so the `configs` and networks that need it come back only if you pass it.
+
+    Returns:
+        The `Runs` that the directory holds.
+
+    Examples:
+        >>> import tempfile, mfjax
+        >>> config = mfjax.OMD(mfjax.make("left_right"), iterations=20)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = mfjax.sweep(config, directory=folder, progress=False)
+        ...     mfjax.load(folder).metrics["exploitability"].shape
+        (1, 1, 21)
     """
     runs = Directory(directory).read(code)
     if code and (fault := contradiction(runs)):

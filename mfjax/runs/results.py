@@ -31,16 +31,18 @@ class Failure(NamedTuple):
 class Runs:
     """The results of a sweep, as NumPy arrays that start with the axes [settings, seeds].
 
-    Where settings differ in shape, as grids of two sizes do, `flow` and the like are lists over the settings.
+    `sweep` and `load` build it. Where settings differ in shape, as grids of two sizes do, `flow` and the like
+    are lists over the settings.
     """
 
     settings: list[dict[str, Any]]
     """The grid's values in each setting. Its last name varies fastest."""
     seeds: list[int]
-    """The run of seed s is `train(config, jax.random.key(s))`."""
+    """The seeds. The run of seed s is `train(config, jax.random.key(s))`."""
     objective: str
     """The metric that ranks runs."""
     maximise: bool
+    """Whether more of the objective is better."""
     safety: str | None
     """The metric that is negative where a constraint is broken."""
     unit: str
@@ -60,19 +62,20 @@ class Runs:
 
     @functools.cached_property
     def metrics(self) -> Arrays:
-        """Each [settings, seeds, rows]. Rows that a run has not reached, or does not have, are NaN."""
+        """Each metric by its name, [settings, seeds, rows]. Rows that a run lacks or has not reached are
+        NaN."""
         if self._reached.all():
             return self._rows
         return {name: np.where(self._reached.T, rows.T, np.nan).T for name, rows in self._rows.items()}
 
     @functools.cached_property
     def flow(self) -> Any:
-        """[settings, seeds, P, T + 1, S]."""
+        """The flow of each run's final policy, [settings, seeds, P, T + 1, S]."""
         return self._gather("flow")
 
     @functools.cached_property
     def policy(self) -> Any:
-        """[settings, seeds, P, T, S, A] if the game's states can be listed, or else the solver's pytree."""
+        """Each final policy: [settings, seeds, P, T, S, A] if states can be listed, or else a pytree."""
         return _usable(self._gather("policy"))
 
     @functools.cached_property
@@ -82,11 +85,19 @@ class Runs:
 
     @functools.cached_property
     def actions(self) -> Any:
-        """[settings, seeds, T, cells, action dimensions]. Control solvers only."""
+        """For a control solver, each final policy's actions along its flow, [settings, seeds, T, S, A]."""
         return self._gather("actions")
 
     def result(self, setting: int = 0, seed: int | None = None) -> Result:
-        """One run as `train` returns it, in JAX arrays. By default that of the first seed."""
+        """Pick out one run.
+
+        Args:
+            setting: The index of its setting.
+            seed: Its seed. By default it is the first one.
+
+        Returns:
+            The `Result` that `train` would have returned, in JAX arrays.
+        """
         run = self.outcome(setting, seed)
         policy = run["policy"]
         with contextlib.suppress(ValueError):  # A loaded config may need the user's code.
@@ -173,7 +184,14 @@ class Runs:
         return self.settings[self.best_index]
 
     def label(self, setting: int) -> str:
-        """Such as "tau=5, game.size=13"."""
+        """Describe a setting in a few words.
+
+        Args:
+            setting: The index of the setting.
+
+        Returns:
+            A text such as "tau=5, game.size=13".
+        """
         cells = {name: _cell(value) for name, value in self.settings[setting].items()}
         return ", ".join(
             f"{name}={x:.6g}" if isinstance(x, float) else f"{name}={x}".removeprefix("solver=")
@@ -202,7 +220,10 @@ class Runs:
         return table | {"failed": self.failed[setting, seed]}
 
     def to_dataframe(self) -> pd.DataFrame:
-        """A row for each setting, seed and iteration, with the grid's values, the metrics and `failed`."""
+        """Return a table with a row for each setting, seed and iteration.
+
+        Its columns hold the grid's values, the metrics, and whether the run `failed`.
+        """
         import pandas as pd
 
         return pd.DataFrame(self.columns())

@@ -18,9 +18,12 @@ from mfjax.solvers.exact import Extragradient
 
 
 def save(directory: str | os.PathLike, config: Solver | Game, result: Result) -> None:
-    """Write a new run directory that `load` opens. For a result of `solve`, `config` is the game.
+    """Write a result that you already have as a new run directory, which `load` opens.
 
-    The runs of a `vmap` over keys are numbered as seeds from 0.
+    Args:
+        directory: Where to write it. It must not hold a run already.
+        config: The solver's config or, for a result of `solve`, the game.
+        result: The result of one run, or of a `vmap` over keys, whose runs are numbered as seeds from 0.
     """
     solver = "solve" if isinstance(config, Game) else type(config).__name__
     config = Extragradient(config) if isinstance(config, Game) else config
@@ -45,9 +48,8 @@ def save(directory: str | os.PathLike, config: Solver | Game, result: Result) ->
     steps = np.full((1, len(seeds)), shape[-1])
     runs = Runs([{}], seeds, *ranking_of(config), steps, [([0], outcome)], lambda: [config], solver)
     store, identity = Directory(directory), identity_of(config, [], seeds, lambda: [])
-    identity.description["saved"] = (
-        True  # It has no state and perhaps other keys, so no sweep may go on from it.
-    )
+    # It has no state and perhaps other keys, so no sweep may go on from it.
+    identity.description["saved"] = True
     store.require_empty()  # Also before the claim, which would take a longer run for an extension.
     with store.claimed(identity):
         store.require_empty()

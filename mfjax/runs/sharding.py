@@ -44,7 +44,7 @@ def without_mesh[Answer](run: Callable[..., Answer], *arguments: Any) -> Answer:
     meshes = [each.sharding.mesh for each in types if each.mat.varying or each.sharding.mesh.explicit_axes]
     if not meshes:
         return run(*arguments)
-    shielded = jax.custom_jvp(_shielded(run))  # Or there would be no reverse derivative.
+    shielded = jax.custom_jvp(_shielded(run))  # Otherwise there would be no reverse derivative.
     shielded.defjvp(functools.partial(jax.jvp, run))
     with jax.sharding.use_abstract_mesh(meshes[0]):
         return shielded(*arguments)

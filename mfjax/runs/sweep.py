@@ -47,17 +47,31 @@ def sweep(
     "particles" or "paths", every run is split over that mesh.
 
     Args:
-        config: a solver's config, or a list of them.
-        seeds: a count, or a list. Seed s trains with `jax.random.key(s)`.
-        grid: lists of values by field name, such as "tau", "game.aversion" or "constraint.ratio". Each
-            combination is a setting. Real numbers share one compilation; sizes and switches run in turn.
-            Or a list of settings, each with one value by name.
-        directory: where results and checkpoints go. The same call on it resumes. Once it is finished, a
-            call with more iterations, seeds or settings does only the new work. Any other is refused.
-        callback: called between chunks with the new rows of metrics, as in `Runs.to_dataframe`.
-        progress: show a bar, in a terminal or a notebook.
-        checkpoint_every: seconds between checkpoints. By default 15, or more if saving is slow.
-        runs_per_device: how many runs a device vmaps at most. By default what suits its memory and cache.
+        config: A solver's config, or a list of them.
+        seeds: A count, or a list of seeds. Seed s trains with `jax.random.key(s)`.
+        grid: Lists of values by field name, such as "tau", "game.aversion" or "constraint.ratio". Each
+            combination is a setting. Real numbers share one compilation, while sizes and switches run in
+            turn. It may also be a list of settings, each with one value for each name.
+        directory: Where results and checkpoints go. The same call on it resumes. Once it is finished, a call
+            with more iterations, seeds or settings does only the new work. Any other call is refused.
+        callback: A function that is called during the runs with each new chunk of metrics, as a data frame
+            like that of `Runs.to_dataframe`.
+        progress: Whether to show a progress bar, in a terminal or a notebook.
+        checkpoint_every: The seconds between checkpoints. By default it is 15, or more if saving is slow.
+        runs_per_device: The most runs that one device vmaps. By default it suits the device's memory and
+            cache.
+
+    Returns:
+        `Runs`, whose arrays start with the axes [settings, seeds].
+
+    Examples:
+        >>> import mfjax
+        >>> config = mfjax.OMD(mfjax.make("left_right"), iterations=5)
+        >>> runs = mfjax.sweep(config, grid={"learning_rate": [0.1, 1.0]}, progress=False)
+        >>> runs.final.shape
+        (2, 1)
+        >>> runs.best
+        {'learning_rate': 1.0}
     """
     if runs_per_device is not None and not (
         isinstance(runs_per_device, numbers.Integral) and runs_per_device > 0

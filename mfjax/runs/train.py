@@ -18,7 +18,24 @@ from mfjax.solvers.exact.search import GoalSeeker
 
 @TunedJit
 def train(config: Solver, key: Array) -> Result:
-    """Run a solver from start to end. Works under `jit`, and under `vmap` over keys and real fields."""
+    """Run a solver from start to end, as one compiled program.
+
+    It works under `jit`, and under `vmap` over keys and over the real fields of the solver or its game.
+
+    Args:
+        config: A solver's config, such as `OMD(game)`.
+        key: A JAX random key. The exact solvers ignore it.
+
+    Returns:
+        A `Result`, which holds the metrics of each step, the final policy and its flow.
+
+    Examples:
+        >>> import jax, mfjax
+        >>> config = mfjax.OMD(mfjax.make("left_right"), iterations=20)
+        >>> gaps = mfjax.train(config, jax.random.key(0)).metrics["exploitability"]
+        >>> gaps.shape, bool(gaps[-1] < gaps[0])
+        ((21,), True)
+    """
     if not isinstance(config, Solver):
         raise TypeError(f"train needs a solver's config, such as OMD(game), got {type(config).__name__}")
     config = config.on_device()

@@ -17,13 +17,14 @@ class Result(struct.PyTreeNode):
     """The outcome of one run. Under `vmap` every array gains the batch axes in front."""
 
     metrics: Metrics
-    """One row a step."""
+    """Each metric by its name, with one row for each evaluation or episode."""
     policy: Any
-    """The final policy, a pytree."""
+    """The final policy: a table [P, T, S, A], or a `Policy` such as a network. `tabulate` takes either."""
     flow: Array
-    """[P, T + 1, S]: the distribution that the final policy induces."""
+    """The crowd's distribution at each time under the final policy, [P, T + 1, S]. For a simulator, it holds
+    the crowd's statistics instead."""
     actions: Array | None = None
-    """[T, cells, action dimensions]: the final policy along its flow. Control solvers only."""
+    """For a control solver, the final policy's actions along its flow, [T, S, A]."""
 
     def __repr__(self) -> str:
         def last(rows: Any) -> str:

@@ -30,13 +30,14 @@ class GameSolver[State](Solver[State]):
     first_iteration: ClassVar[int] = 1
 
     game: Simulator
+    """The game to solve."""
     iterations: int = count(default=100, low=0)
     """The number of policy updates."""
     eval_every: int | None = count(default=None, kw_only=True)
-    """Iterations between evaluations; the last is always evaluated. By default 1, or a quarter of the run
-    where an evaluation costs many iterations, as for a simulator."""
+    """The number of iterations between evaluations. The last is always evaluated. By default it is 1, or a
+    quarter of the run where an evaluation costs many iterations, as for a simulator."""
     initial_policy: Any = checked_field(None, "array", "a table or a Policy", _policy, kw_only=True)
-    """π^0: a table [P, T, S, A] or any policy. Uniform by default."""
+    """The policy to start from: a table [P, T, S, A] or any policy. By default it is uniform."""
 
     def validate(self) -> None:
         valid = isinstance(self.game, Simulator)

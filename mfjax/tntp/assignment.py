@@ -19,14 +19,14 @@ def static_loads(game: Routing, iterations: int = 60) -> np.ndarray:
 
 
 def _slope(step: float, game: Routing, loads: np.ndarray, change: np.ndarray) -> float:
-    """Of Beckmann's potential along `change`."""
+    """The slope of Beckmann's potential along `change`."""
     return change @ game.travel_times(loads + step * change)
 
 
 def _all_or_nothing(game: Routing, times: np.ndarray) -> np.ndarray:
     """[links]: the loads when everyone takes the quickest route at these times [links]."""
     roads, loads = game.roads, np.zeros(len(times))
-    times = times + 1e-9 * (times.max() or 1)  # Or a route could circle on links that take no time.
+    times = times + 1e-9 * (times.max() or 1)  # Otherwise a route could circle on links that take no time.
     choices = roads.via_exits(times, roads.distances(times)).argmin(-1)
     at, bound_for, shares = roads.origins, roads.bound_for, np.asarray(game.shares)
     while len(at):

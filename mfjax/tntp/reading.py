@@ -28,17 +28,20 @@ def read_network(
     dt: float | None = None,
     horizon: int | None = None,
 ) -> Routing:
-    """The routing game of two TNTP files, in their unit of time.
+    """Build a routing game from a road network in TNTP files, in their unit of time.
 
     All vehicles leave at time 0. A link takes free flow time · (1 + b · (v / capacity)^power) on average,
-    where v is the number of vehicles on it.
+    where v is the number of vehicles on it and the rest come from the file of links.
 
     Args:
-        net: the file of links.
-        trips: the file of origins, destinations and flows.
-        demand: multiplies every flow.
-        dt: the length of a step. By default a round number that is short beside the links.
-        horizon: the number of steps. By default enough for the longest trip in heavy traffic.
+        net: The file of links.
+        trips: The file of origins, destinations and flows.
+        demand: A factor that multiplies every flow.
+        dt: The length of a step. By default it is a round number that is short beside the links' times.
+        horizon: The number of steps. By default there are enough for the longest trip in heavy traffic.
+
+    Returns:
+        The game "routing" on this network, with a population for each destination.
     """
     if not 0 < demand < math.inf:
         raise ValueError(f"demand must be a number > 0, got {demand}")
@@ -109,7 +112,7 @@ def _timed(game: Routing, dt: float | None, horizon: int | None) -> Routing:
 
 
 def _entries(roads: Roads, horizon: float) -> float:
-    """Of a policy's table."""
+    """The number of entries in a policy's table."""
     places = len(roads.heads) + len(np.unique(roads.origins)) + 1
     return len(roads.destinations) * horizon * places * (horizon + 1) * roads.exits.shape[1]
 

@@ -35,18 +35,25 @@ def read_trips(
     zones: ZoneTable | None = None,
     timezone: str | None = None,
 ) -> Trips:
-    """Count the trips in CSV or Parquet files on `grid` × `grid` cells, for `make("vehicles", demand=...)`.
+    """Count the trips in CSV or Parquet files on a square grid, for `make("vehicles", demand=...)`.
 
     Args:
-        path: a file, a zip of files, or a list of either.
-        bounds: (west, south, east, north). By default, the smallest box that holds all but the strays.
-        columns: names, or positions from 0, of pickup_longitude, pickup_latitude, dropoff_longitude,
-            dropoff_latitude (with `zones`: pickup_zone, dropoff_zone) and optionally pickup_time: a list in
-            that order, or a mapping from any of these words. One that is not given is found by its name.
-        periods: cut the day into this many equal parts, each with its own demand.
-        encoding: of a CSV file.
-        zones: the longitude and latitude of each zone, for files that give only zones or stations.
-        timezone: such as "America/New_York". Epoch times and times with an offset are converted to it.
+        path: A file, a zip of files, or a list of either.
+        grid: The number of cells along each side.
+        bounds: The area to cover, as (west, south, east, north). By default it is the smallest box that holds
+            all but the stray points.
+        columns: The names, or positions from 0, of pickup_longitude, pickup_latitude, dropoff_longitude,
+            dropoff_latitude and optionally pickup_time. With `zones`, pickup_zone and dropoff_zone replace
+            the first four. Give a list in that order, or a mapping from any of these words. A column that is
+            not given is found by its name.
+        periods: The number of equal parts that the day is cut into, each with its own demand.
+        encoding: The text encoding of a CSV file.
+        zones: The longitude and latitude of each zone, for files that give only zones or stations.
+        timezone: A zone such as "America/New_York". Epoch times and times with an offset are converted to it.
+
+    Returns:
+        A `Demand` that also tells how many rows it `kept`, how many it `dropped` for each reason, and the
+        `bounds` that it used.
     """
     for name, value, least in (("grid", grid, 2), ("periods", periods, 1)):
         if not isinstance(value, numbers.Integral) or value < least:

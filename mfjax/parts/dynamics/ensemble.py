@@ -17,7 +17,7 @@ from mfjax.parts.dynamics.model import Episode, Model, Predictor
 _EPOCH = 10
 """Gradient steps between two validations."""
 _VALIDATION = 2048
-"""Rows in one."""
+"""The number of rows in a validation."""
 _MEMORY = 2**14
 """The latest moves that are kept."""
 
@@ -39,7 +39,7 @@ class Committee(struct.PyTreeNode):
     moves: Array
     """[memory, D]."""
     count: Array
-    """Of all moves so far. The oldest are overwritten."""
+    """The number of moves so far. The oldest are overwritten."""
 
 
 class _Network(nn.Module):
@@ -64,13 +64,17 @@ class Ensemble(Model):
     """
 
     members: int = count(default=10, low=2)
+    """The number of networks."""
     width: int = count(default=16)
-    """Of both hidden layers."""
+    """The number of units in each of a network's two hidden layers."""
     updates: int = count(default=200)
-    """Gradient steps after each episode."""
+    """The number of gradient steps after each episode."""
     batch: int = count(default=64)
+    """The number of moves in a gradient step."""
     learning_rate: float = real(default=5e-3, above=0)
+    """The optimiser's learning rate."""
     weight_decay: float = real(default=1.0, low=0)
+    """The strength with which the optimiser pulls the weights towards 0."""
 
     def init(self, game: ControlEnvironment, key: Array) -> Committee:
         still = jnp.zeros((game.grid.cells, len(game.action_limit)))

@@ -66,9 +66,9 @@ class BayesianRegression(Model):
     """
 
     positions: int = count(default=36)
-    """The most functions in φ."""
+    """The most functions of the position that φ holds."""
     degree: int = count(default=5)
-    """The highest Legendre polynomial in the action."""
+    """The highest degree of the Legendre polynomials in the action."""
     crowd_push: float = real(default=0.3, above=0)
     """How far the crowd is expected to push an agent over a whole episode, until data say otherwise."""
     crowd_gain: float = real(default=0.5, above=0)
@@ -76,7 +76,7 @@ class BayesianRegression(Model):
     widening: float = real(default=1.5, above=0)
     """Drifts are drawn this much wider than the posterior, so that a few draws find a cliff in its tail."""
     members: int = count(default=4)
-    """Draws that estimate Σ for the hallucinated control."""
+    """The number of draws that estimate the model's deviation Σ, which an optimistic plan uses."""
 
     def init(self, game: ControlEnvironment, key: Array) -> Posterior:
         prior, axes = prior_of(self._terms(game)), game.grid.dimensions

@@ -83,9 +83,16 @@ class DeepSolver(DeepSettings, Watching, GameSolver[Any]):
 
     @classmethod
     def published(cls, game: Simulator, **changes: Any) -> Self:
-        """The paper's algorithm: one-step targets, a plain network, Adam and raw rewards.
+        """Build the paper's algorithm: one-step targets, a plain network, Adam and raw rewards.
 
         It keeps mfjax's features and has no replay buffer.
+
+        Args:
+            game: The game to solve.
+            **changes: Any fields to set otherwise.
+
+        Returns:
+            A config of this class.
         """
         return cls(game, **(cls.as_published | changes))
 

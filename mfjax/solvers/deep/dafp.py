@@ -66,9 +66,11 @@ class DAFP(GreedySolver):
     rounds: int = count(default=1)
     learning_rate: float = real(default=1e-3, above=0)
     dueling: bool = choice(False, True, default=None)
-    """Split the network's head into a value and advantages. By default, if agents are pooled."""
+    """Whether the network's head is split into a value and advantages. By default it is if agents are
+    pooled."""
     anneal: float = real(default=0.75, low=0, high=1)
-    """Not to 0: a response that stops learning piles ever more mass in one place."""
+    """The share of the learning rate that is lost over the run. Keep it below 1, since a response that stops
+    learning piles ever more mass in one place."""
     anticipation: float = real(default=0.04, low=0, high=1)
     """The share of the crowd that a response expects to play the last response, which damps cycles."""
     response_samples: int = count(default=None)
@@ -80,7 +82,7 @@ class DAFP(GreedySolver):
     average_learning_rate: float = real(default=1e-3, above=0)
     """The rate of the average network's optimiser."""
     average_anneal: float = real(default=1.0, low=0, high=1)
-    """The share of that rate that is lost over the run."""
+    """The share of the average network's learning rate that is lost over the run."""
 
     def validate(self) -> None:
         super().validate()
@@ -100,7 +102,7 @@ class DAFP(GreedySolver):
         return episodes * self.episode_length * self.game.num_populations
 
     def items(self, transitions: int) -> int:
-        """Of the reservoir. For a policy that watches, an item is a whole history with its views."""
+        """The reservoir's items for so many transitions. If the policy watches, an item is a history."""
         return math.ceil(transitions / self.demonstrated) if self.watches else transitions
 
     @property

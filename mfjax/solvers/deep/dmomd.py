@@ -19,6 +19,7 @@ from mfjax.parts.whitening import whitened
 from mfjax.solvers.deep.base import DeepSolver
 
 _WARM_UP = 150
+"""How many iterations' worth of regression teach the network the values of an `initial_policy`."""
 
 
 class Past(NamedTuple):
@@ -42,11 +43,21 @@ class DMOMDState(NamedTuple):
 class DMOMD(DeepSolver):
     """Deep Munchausen online mirror descent (Laurière et al., ICML 2022).
 
+    Mirror descent plays the softmax of the sum of all past action values. Here one network Q̌ learns that sum
+    from sampled steps, in which the action a in state s earns r and leads to s'.
+
     Iteration k regresses Q̌ on r + ατ log π(a|s) + Σ_b π(b|s') [Q̌(s', b) − τ log π(b|s')], with π = π^{k−1}
     and rewards from its flow. Then π^k = softmax(Q̌/τ).
 
     Plain mirror descent spirals outwards in a cyclic game. `optimism` and `anchor_pull` damp that, and move
     no equilibrium.
+
+    Examples:
+        >>> import jax, mfjax
+        >>> game = mfjax.make("sis", horizon=5)
+        >>> result = mfjax.train(mfjax.DMOMD(game, iterations=10), jax.random.key(0))
+        >>> mfjax.tabulate(game, result.policy).shape
+        (1, 5, 2, 2)
     """
 
     learns_optimal: ClassVar[bool] = False
@@ -67,13 +78,14 @@ class DMOMD(DeepSolver):
     density_floor: float = real(default=0.01, low=0, high=1)
     weigh_by_policy: bool = flag(default=True)
     tau: float | None = real(default=None, above=0)
-    """τ, the inverse of the step. By default three times the spread of sampled returns."""
+    """τ, the inverse of the step size. By default it is three times the spread of sampled returns."""
     alpha: float = real(default=1.0, low=0, high=1)
-    """α. Below 1 it adds entropy at temperature (1 − α) τ, which puts a floor under exploitability."""
+    """α, the weight of the previous policy. Below 1 it adds entropy at temperature (1 − α) τ, which puts a
+    floor under exploitability."""
     policy_floor: float = real(default=5e-5, low=0, high=1)
     """The least probability inside ατ log π, so that bad actions don't drift to −∞."""
     optimism: float = real(default=4.0, low=0)
-    """Learn in a forecast of the crowd, which looks at most this many iterations ahead."""
+    """The most iterations that a forecast of the crowd looks ahead. Learning in it damps cycles."""
     anchor_pull: float = real(default=0.02, low=0, high=1)
     """The share of the way to their running mean, the anchor, that the weights go after an iteration."""
     anchor_rate: float = real(default=0.025, low=0, high=1)

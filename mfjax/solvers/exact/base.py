@@ -33,6 +33,7 @@ class ExactSolver(GameSolver[ExactState]):
     takes_noise: ClassVar[bool] = True
 
     game: Game
+    """The game to solve, whose states can be listed."""
 
     def validate(self) -> None:
         super().validate()

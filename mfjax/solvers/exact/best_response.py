@@ -57,7 +57,7 @@ class BoltzmannIteration(Responder):
     """Boltzmann iteration (Cui and Koeppl, AISTATS 2021), the exact twin of D-BI: π^k ∝ exp(Q*/η)."""
 
     temperature: float = real(default=1.0, above=0)
-    """η."""
+    """η, the temperature of the softmax. A lower one is closer to a best response."""
 
     def update(self, state: ExactState, iteration: Array) -> ExactState:
         return self.adopt(self.respond(self.optimal_q(state)))

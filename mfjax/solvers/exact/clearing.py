@@ -78,7 +78,7 @@ class Cleared(NamedTuple):
     actions: Array
     """[2, P, S]: the responses on either side."""
     share: Array
-    """Of the second."""
+    """The share of the crowd that plays the second response."""
 
 
 class MarketClearing(Proposer):

@@ -15,8 +15,10 @@ from mfjax.solvers.exact.search import Searcher
 class Extragradient(Searcher):
     """Mirror-prox (Nemirovski, 2004) with restarted Nesterov momentum. It needs no tuning.
 
-    y' = y + η Q(y), then y ← y + η Q(y'). η adapts so that Q changes between y and y' by a fixed share of
-    its own size, whatever the scale of rewards.
+    It is mirror descent that looks one step ahead. With y the scores whose softmax is the policy, and Q(y)
+    the action values under that policy, it tries y' = y + η Q(y) and then steps to y + η Q(y'). The step size
+    η adapts so that Q changes between y and y' by a fixed share of its own size, whatever the scale of
+    rewards.
     """
 
     def first_iterate(self, policy: Array, penalised: Array) -> Mirror:

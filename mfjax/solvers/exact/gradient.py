@@ -19,7 +19,7 @@ class ExploitabilityDescent(Searcher):
     """Adam on the exploitability as a function of the logits, for games on which mirror descent stalls."""
 
     learning_rate: float = real(default=0.1, above=0)
-    """Adam's first rate. It falls to 0."""
+    """Adam's learning rate at the start. It falls to 0 over the run."""
 
     @property
     def optimizer(self) -> optax.GradientTransformation:

@@ -52,7 +52,7 @@ class View(NamedTuple):
         return Frozen.at(self.game, MeanField(self.mu(seen), law.swapaxes(-1, -2)))
 
     def inverse(self, linear: Callable[[Any], Any], like: Any) -> Callable[[Any], Any]:
-        """Of a `linear` map between trees shaped `like` this one."""
+        """The inverse of a `linear` map between trees that are shaped `like` this one."""
         flat, unravel = ravel_pytree(like)
         table = self.game.num_populations * self.game.num_actions * self.game.num_states
 

@@ -13,11 +13,12 @@ from mfjax.solvers.exact.base import ExactSolver, ExactState
 class OMD(ExactSolver):
     """Online mirror descent (Pérolat et al., AAMAS 2022).
 
-    y^k = y^{k−1} + learning_rate · Q^{π^{k−1}} and π^k = softmax(y^k).
+    It keeps a score y for each action, adds the action's present value to it in each iteration, and plays the
+    softmax of the scores: y^k = y^{k−1} + learning_rate · Q^{π^{k−1}} and π^k = softmax(y^k).
     """
 
     learning_rate: float = real(default=0.1, above=0)
-    """The step, in inverse units of reward."""
+    """The step size, in inverse units of reward."""
 
     def first_memory(self, start: ExactState) -> Array:
         return self.logits_of(start.policy)
@@ -36,7 +37,7 @@ class MunchausenOMD(ExactSolver):
     """
 
     tau: float = real(default=10.0, above=0)
-    """τ, the inverse of the step."""
+    """τ, the inverse of the step size."""
     alpha: float = real(default=1.0, low=0, high=1)
     """α, the weight of the previous policy."""
 

@@ -85,8 +85,9 @@ class Descent(NamedTuple):
 class MFOMO(ExactSolver):
     """Mean-field occupation-measure optimisation (Guo, Hu and Zhang, 2022). It keeps its best policy.
 
-    Projected Adam on the flow error F, the Bellman error B = r + P V − V + z and the complementarity
-    K = Σ z L, which all vanish exactly at an equilibrium.
+    Its unknowns are the distribution L over states and actions, the state values V, and a slack z ≥ 0 for
+    each action. It runs projected Adam on the flow error F, the Bellman error B = r + P V − V + z, where P
+    holds the transitions, and the complementarity K = Σ z L. All three vanish exactly at an equilibrium.
     """
 
     differentiable: ClassVar[bool] = False
@@ -97,13 +98,14 @@ class MFOMO(ExactSolver):
     """Adam's rate, with the errors as in the paper. By default steps and errors are measured in the game's
     own units: masses by that of an even crowd, and values by what is at stake."""
     loss: str = choice("l1_l2", "l1", "l2", default="l1_l2")
-    """‖F‖² + ‖B‖² + K, or ‖F‖₁ + ‖B‖₁ + K, or ‖F‖² + ‖B‖² + K²."""
+    """How the errors add up: "l1_l2" is ‖F‖² + ‖B‖² + K, "l1" is ‖F‖₁ + ‖B‖₁ + K, and "l2" is ‖F‖² + ‖B‖² +
+    K²."""
     flow_weight: float = real(default=1.0, low=0)
-    """The weight of F's term."""
+    """The weight of the flow error F in the loss."""
     bellman_weight: float = real(default=1.0, low=0)
-    """The weight of B's."""
+    """The weight of the Bellman error B in the loss."""
     complementarity_weight: float = real(default=1.0, low=0)
-    """The weight of K's."""
+    """The weight of the complementarity K in the loss."""
 
     def error(self, unknowns: Unknowns, stake: Array | float = 1.0) -> Array:
         (law, values, slacks), legal = unknowns, self.game.legal_table()
@@ -152,17 +154,18 @@ class MFOMO(ExactSolver):
 class OccupationMeasureInclusion(ExactSolver):
     """Occupation-measure inclusion (Hu and Zhang, 2024), for monotone games.
 
-    L ← the Euclidean projection of L + learning_rate · (r(L) − perturbation · L) onto the laws that obey
-    the dynamics.
+    With L the distribution over states and actions, and r(L) the rewards in that crowd, each iteration
+    projects L + learning_rate · (r(L) − perturbation · L) onto the distributions that obey the dynamics. The
+    projection is Euclidean.
     """
 
     needs_horizon: ClassVar[bool] = True
     takes_noise: ClassVar[bool] = False
 
     learning_rate: float = real(default=1e-3, above=0)
-    """The step."""
+    """The step size."""
     perturbation: float = real(default=0.0, low=0)
-    """Makes a monotone game strongly so."""
+    """The weight of a cost in proportion to L, which makes a monotone game strongly monotone."""
     projection_steps: int = count(default=200)
     """Steps of accelerated dual ascent in a projection, which starts from the last one's multipliers."""
 

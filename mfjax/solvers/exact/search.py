@@ -103,9 +103,8 @@ class Searcher(GoalSeeker):
         stakes, best = survey(self.problem), self.score(start)
         gap = stakes.gaps if self.initial_policy is None else gaps(self.problem, start.flow, start.policy)
         iterate = self.first_iterate(start.policy, stakes.is_penalty(gap))
-        waited = jnp.array(
-            0 if self.initial_policy is None else _PATIENCE - 1
-        )  # It may be good enough already.
+        # A given policy may be good enough already.
+        waited = jnp.array(0 if self.initial_policy is None else _PATIENCE - 1)
         return Search(best, stakes._replace(gaps=None), best.gap, waited, iterate)
 
     def update(self, state: ExactState[Search], iteration: Array) -> ExactState:

@@ -43,7 +43,7 @@ def gaps(game: Game, flow: Array, policy: Array, values: Values | None = None) -
     legal = game.legal_table()
 
     def top(value: Array, mu: Array) -> Array:
-        """Of the values [..., S] where the crowd is. Unlike their mean, it is safe from penalties."""
+        """The highest of the values [..., S] where the crowd is. Unlike their mean, it ignores penalties."""
         return value.max(-1, where=mu > 0, initial=-jnp.inf, keepdims=True)
 
     def value_of(q: Array, mu: Array) -> Array:

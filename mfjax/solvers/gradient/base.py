@@ -36,15 +36,15 @@ class GradientSolver(Watching, GameSolver[GradientState]):
     takes_bounded_actions: ClassVar[bool] = True
 
     iterations: int = count(default=None, low=0)
-    """The number of policy updates."""
+    """The number of policy updates. The default depends on the kind of game."""
     social: bool = flag(default=False)
     """Seek the social optimum, which maximises welfare, in place of an equilibrium."""
     learning_rate: float = real(default=None, above=0)
-    """The optimiser's first rate."""
+    """The optimiser's learning rate at the start. The default depends on the kind of game."""
     particles: int = count(default=None, low=2)
-    """The agents of each population in each history, where agents are sampled."""
+    """The number of agents of each population in each history, where agents are sampled."""
     network: nn.Module = static(default=None)
-    """Maps one feature vector to another; the solver adds a linear head."""
+    """A Flax module that maps one vector of features to another. The solver adds a linear head."""
     optimizer: Optimizer = static(default=None)
     """A function of the rate, such as `optax.adam`, or a finished optimiser, which keeps its own rate."""
 

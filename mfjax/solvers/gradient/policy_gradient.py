@@ -13,7 +13,11 @@ from mfjax.solvers.gradient.smoothness import require_smooth
 
 
 class PolicyGradient(GradientSolver):
-    """Through the table of transitions where states are listed, and else through differentiable rules."""
+    """Gradient ascent on a network's policy, with gradients that come from the game's own rules.
+
+    Where states are listed, the gradient goes through the table of transitions. In a simulator it goes
+    through the rules themselves, which must be differentiable.
+    """
 
     entropy: float = real(default=None, low=0, kw_only=True)
     """For listed games: the first weight of entropy, as a share of what a best action would gain. It falls to

@@ -25,15 +25,16 @@ class PPO(GradientSolver):
     """
 
     explorers: int = count(default=None, low=2)
-    """Episodes of each population in each history. Under `action_bounds`, each is a pair of twins."""
+    """The number of episodes sampled for each population in each history. Under `action_bounds`, each is a
+    pair of twins."""
     epochs: int = count(default=1)
-    """Passes over an iteration's episodes."""
+    """The number of passes over an iteration's episodes."""
     minibatches: int = count(default=2)
-    """Gradient steps in a pass."""
+    """The number of gradient steps in a pass."""
     clip: float = real(default=0.2, above=0)
     """How far from 1 the ratio ϱ still earns a gain."""
     trace_decay: float = real(default=0.8, low=0, high=1)
-    """λ of the advantages, where actions are listed."""
+    """λ of the advantages, which sets how many later rewards they look at. It applies to listed actions."""
     exploration: float = real(default=None, above=0)
     """The first weight of entropy, or under `action_bounds` the first deviation of an explorer's action.
     Both are in units that are measured on the game, and fall over the run."""

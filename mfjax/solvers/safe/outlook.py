@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from mfjax.solvers.safe.ucrl import SafeUCRL
 
 _STIFFNESS = 300.0
-"""Of the plan's penalty for crowds near the ceiling, in units of the reward gained so far."""
+"""The weight of the plan's penalty for crowds near the ceiling, in units of the reward gained so far."""
 
 
 class Prediction(NamedTuple):

@@ -42,7 +42,7 @@ class SafePlanner(SafeSolver[PlanState]):
     """
 
     iterations: int = count(default=300)
-    """Rounds of `updates` gradient steps."""
+    """The number of rounds, each of `updates` gradient steps."""
 
     @property
     def num_steps(self) -> int:

@@ -34,18 +34,21 @@ class SafeSolver[State](Solver[State], abc.ABC):
     safety: ClassVar[str] = "slack"
 
     game: Any
+    """The control environment to steer. `SafePlanner` also takes a game whose states can be listed."""
     constraint: Constraint | None = constraints()
     """A function h(μ) that must stay ≥ 0 at t = 1..T, such as `MinEntropy(0.9)`, or a list of them."""
     safe_policy: AgentPolicy | None = rule(default=None)
-    """A policy known to keep the constraint. By default standing still, or uniform among listed actions."""
+    """A function `(t, s, mu)` that gives an agent's action and is known to keep the constraint. By default
+    agents stand still, or choose evenly among listed actions."""
     widths: tuple[int, ...] = sizes(default=(32,))
-    """The policy network's hidden layers."""
+    """The number of units in each hidden layer of the policy's network."""
     updates: int = count(default=10)
-    """Gradient steps between two acceptance tests."""
+    """The number of gradient steps in a round, which ends in a test of whether to accept the plan."""
     learning_rate: float = real(default=0.01, above=0)
-    """Adam's first rate. It falls along a cosine."""
+    """Adam's learning rate at the start. It falls along a cosine."""
     barrier: float = real(default=0.1, above=0)
-    """The first barrier weight λ, as a share of the reward gained per step over the safe policy."""
+    """The first weight λ of the barrier, a term λ log h(μ) that keeps a plan away from the limit. It is a
+    share of the reward gained per step over the safe policy."""
     final_barrier: float = real(default=0.003, above=0)
     """The last barrier weight. λ falls geometrically."""
 

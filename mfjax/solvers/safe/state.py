@@ -23,7 +23,7 @@ class LearnerState(struct.PyTreeNode):
     noise: Noise
     search: Ascent
     belief: Any
-    """The model's."""
+    """What the model has learnt of the drift."""
     start: Array
     """[S]: μ_0, averaged over the episodes."""
     episodes: Array
@@ -35,7 +35,7 @@ class LearnerState(struct.PyTreeNode):
 
     @property
     def policy(self) -> SafePolicy:
-        """The anchor's."""
+        """The anchor's policy, which is the last one seen to be safe."""
         return self.record.anchor.policy
 
     def key_for(self, purpose: int) -> Array:

@@ -36,7 +36,7 @@ _CLEARANCE = 0.85
 
 class Trust(struct.PyTreeNode):
     rate: Array
-    """[C]: L."""
+    """[C]: L, the error in the slack that a step of size 1 may cause."""
     scale: Array
     """[C]: a large change in h."""
     jolt: Array

@@ -34,26 +34,38 @@ class SafeUCRL(SafeSolver[LearnerState]):
     earlier forecasts allow. It starts from the safe policy. With `constraint=None` this is M³-UCRL.
 
     Source: Jusup et al., "Safe Model-Based Multi-Agent Mean-Field Reinforcement Learning", AAMAS 2024.
+
+    Examples:
+        >>> import jax, mfjax
+        >>> swarm = mfjax.make("swarm", cells=10, horizon=5)
+        >>> config = mfjax.SafeUCRL(swarm, mfjax.MinEntropy(0.9), episodes=3)
+        >>> slack = mfjax.train(config, jax.random.key(0)).metrics["slack"]
+        >>> slack.shape, bool(slack.min() >= 0)  # No episode broke the constraint.
+        ((3,), True)
     """
 
     episodes: int = count(default=60)
+    """The number of episodes to run and learn from."""
     agents: int = count(default=1)
-    """Representative agents whose moves are observed."""
+    """The number of representative agents, whose single moves the learner observes."""
     model: Model = BayesianRegression()
+    """The statistical model that learns the drift: `BayesianRegression` or `Ensemble`."""
     beta: float = real(default=1.0, low=0)
-    """Optimism."""
+    """β, the optimism: how many of the model's deviations a plan may assume to fall in its favour."""
     caution: float = real(default=3.0, low=0)
-    """Scales the margin."""
+    """A factor on the margin by which a plan must keep the constraint. More is safer and slower."""
     lipschitz: float | None = real(default=None, low=0)
-    """L_h. If given, the model's part of the margin is the paper's L_h·C_{n,t}."""
+    """L_h, the most that h changes for a unit change in the distribution. If it is given, the model's part of
+    the margin is the paper's: L_h times the model's accumulated uncertainty C_{n,t}."""
     probing: float = real(default=0.5, low=0)
     """The noise that a representative agent adds to its own actions, as a share of their limit."""
     rounds: int = count(default=2)
-    """Rounds of `updates` gradient steps in an episode."""
+    """The number of rounds in an episode, each of `updates` gradient steps."""
     planning_draws: int = count(default=0, low=0)
-    """Drifts drawn for each gradient step, so that the plan also avoids what the model is unsure of."""
+    """The number of drifts drawn from the model for each gradient step, so that the plan also avoids what the
+    model is unsure of."""
     test_draws: int = count(default=8)
-    """Drifts drawn for an episode's acceptance test."""
+    """The number of drifts drawn from the model to test a policy before it runs."""
     fleet: int | None = count(default=None)
     """The population's size, if it is finite. The margin then covers its fluctuation."""
 
