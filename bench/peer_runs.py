@@ -15,7 +15,7 @@ def _environment(game: Any) -> tuple[Any, int, int]:
     from open_spiel.python.mfg.algorithms.distribution import DistributionPolicy
 
     crowd = DistributionPolicy(game, policy.UniformRandomPolicy(game))
-    environment = rl_environment.ControlEnvironment(game, mfg_distribution=crowd, mfg_population=0)
+    environment = rl_environment.Environment(game, mfg_distribution=crowd, mfg_population=0)
     return (
         environment,
         environment.observation_spec()["info_state"][0],
@@ -112,11 +112,11 @@ def openspiel_dafp(episodes: int, average_episodes: int, average_updates: int) -
 def mfglib_omd(name: str, iterations: int) -> dict[str, Any]:
     import torch
     from mfglib.alg import OnlineMirrorDescent
-    from mfglib.env import ControlEnvironment
+    from mfglib.env import Environment
 
     assert torch.backends.opt_einsum.is_available(), "MFGLib is far slower without opt_einsum"
     torch.set_num_threads(1)
-    environment, solver = getattr(ControlEnvironment, name)(), OnlineMirrorDescent(alpha=1.0)
+    environment, solver = getattr(Environment, name)(), OnlineMirrorDescent(alpha=1.0)
     solver.solve(environment, max_iter=3)
     start = time.process_time()
     curve = solver.solve(environment, max_iter=iterations, atol=None, rtol=None)[1]
