@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint bench install
+.PHONY: demo test test-all lint docs bench install
 
 demo: install
 	$(BIN)/mfjax train dmomd four_rooms --seeds 4
@@ -16,6 +16,9 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: install
+	$(BIN)/zensical build --clean --strict
 
 bench: install
 	$(BIN)/pip install -q -e ".[peers]"
