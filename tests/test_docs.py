@@ -14,6 +14,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 README, MANUAL = ROOT / "README.md", sorted((ROOT / "docs").glob("*.md"))
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+FENCE = re.compile(r"^```.*?^```", re.MULTILINE | re.DOTALL)
 LONG_PAGES = (
     "safe",
     "beyond-tables",
@@ -24,6 +25,7 @@ LONG_PAGES = (
     "daily",
     "experiments",
     "solvers",
+    "tutorial",
 )
 
 
@@ -67,10 +69,28 @@ def test_code_in_the_manual_runs(page, request):
     exec(compile(code_of(page), page.name, "exec"), {"__name__": __name__})
 
 
-@pytest.mark.parametrize("page", [README, *MANUAL], ids=lambda page: page.name)
+def prose_of(page):
+    return FENCE.sub("", page.read_text())
+
+
+def anchors_of(page):
+    """The page's headings, as GitHub spells them in a link."""
+    headings = re.findall(r"^#+ (.+)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("*.md")) + MANUAL, ids=lambda page: page.name)
 def test_links_in_the_manual_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for link in re.findall(r"\]\((?!http)([^)\s]+)\)", prose_of(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors_of(target), link
+
+
+def test_the_gallery_shows_every_picture_of_its_script():
+    drawn = runpy.run_path(str(ROOT / "examples" / "gallery.py"))["PICTURES"]
+    assert re.findall(r"pictures/(\w+)\.png", prose_of(ROOT / "docs" / "gallery.md")) == list(drawn)
 
 
 @pytest.mark.slow
