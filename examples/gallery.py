@@ -11,6 +11,7 @@ import tyro
 from matplotlib import colormaps
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
+from PIL import Image
 
 import mfjax
 from mfjax.solvers.base import Result
@@ -187,6 +188,7 @@ def main(out: Path = Path("runs/gallery"), only: tuple[str, ...] = (), quick: bo
     folder.mkdir(parents=True, exist_ok=True)
     for name in only or PICTURES:
         PICTURES[name](quick).savefig(path := folder / f"{name}.png", dpi=100)
+        Image.open(path).quantize().save(path, optimize=True)  # 256 colours make a much smaller file.
         print(path, flush=True)
 
 
