@@ -188,7 +188,7 @@ def main(out: Path = Path("runs/gallery"), only: tuple[str, ...] = (), quick: bo
     folder.mkdir(parents=True, exist_ok=True)
     for name in only or PICTURES:
         PICTURES[name](quick).savefig(path := folder / f"{name}.png", dpi=100)
-        Image.open(path).quantize().save(path, optimize=True)  # 256 colours make a much smaller file.
+        Image.open(path).convert("RGB").quantize().save(path, optimize=True)  # A palette keeps it small.
         print(path, flush=True)
 
 
