@@ -14,7 +14,6 @@ from jax import Array
 
 from mfjax.operators.precision import matmul
 
-_MOMENTUM = 0.7
 _NUDGE = 0.05
 _FLOOR = 1e-4
 """Bounds the factors' condition, which would grow for ever along a direction that has no gradient."""
@@ -31,13 +30,16 @@ class Factors(NamedTuple):
 
 
 def whitened(
-    learning_rate: optax.ScalarOrSchedule, weight_decay: float = 0.0
+    learning_rate: optax.ScalarOrSchedule, weight_decay: float = 0.0, momentum: float = 0.5
 ) -> optax.GradientTransformation:
-    """Whitened gradients with momentum. Where they are only noise, a weight moves by about the rate."""
+    """Whitened gradients with momentum. Where they are only noise, a weight moves by about the rate.
+
+    Momentum makes a policy lag, and more of it keeps D-MOMD from settling in a cyclic game.
+    """
     return optax.chain(
         optax.GradientTransformation(_first_factors, _whiten),
-        optax.trace(_MOMENTUM),
-        optax.scale((1 - _MOMENTUM**2) ** 0.5),
+        optax.trace(momentum),
+        optax.scale((1 - momentum**2) ** 0.5),
         optax.add_decayed_weights(weight_decay),
         optax.scale_by_learning_rate(learning_rate),
     )
@@ -45,7 +47,7 @@ def whitened(
 
 def decayed_whitened(learning_rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
     """With weight decay, which keeps a network supple when its targets keep moving."""
-    return whitened(learning_rate, weight_decay=0.3)
+    return whitened(learning_rate, weight_decay=0.3, momentum=0.7)
 
 
 def _as_matrix(weights: Array) -> Array:

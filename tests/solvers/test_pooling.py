@@ -7,6 +7,7 @@ import optax
 import pytest
 
 import mfjax
+from bench.deep_quality import antisymmetric
 from mfjax.meanfield.sampling import Episodes
 from mfjax.parts.reservoir import Tally
 from mfjax.parts.retrace import Sites, Visit, retrace
@@ -114,3 +115,10 @@ def test_the_flow_of_a_result_is_exact_even_if_particles_stood_in_for_it(quick_c
     config = mfjax.DMOMD(game, 0, particles=7, samples=16, network=mfjax.MLP((2,)), optimizer=optax.sgd)
     expected = mfjax.flow(game, mfjax.uniform_policy(game))
     np.testing.assert_allclose(mfjax.train(config, KEY).flow, expected, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_dmomd_settles_where_seven_choices_chase_one_another():
+    game = mfjax.make("normal_form", matrix=antisymmetric(7, 7))
+    curve = mfjax.train(mfjax.DMOMD(game, samples=4096), KEY).metrics["exploitability"]
+    assert curve[-1] < 0.01 * curve[0]
