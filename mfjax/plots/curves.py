@@ -59,7 +59,7 @@ def _as_runs(source: Curves) -> Runs:
     if isinstance(source, Runs):
         return source
     if not isinstance(source, Result):
-        raise TypeError(f"learning_curves needs Runs or a Result, got {type(source).__name__}")
+        raise TypeError(f"this plot needs Runs or a Result, got {type(source).__name__}")
     objective = next(name for name in _OBJECTIVES if name in source.metrics)
     *batch, length = np.shape(source.metrics[objective])
     rows = {
@@ -67,20 +67,20 @@ def _as_runs(source: Curves) -> Runs:
         for name, x in jax.device_get(source.metrics).items()
     }
     steps, unit = np.full(rows[objective].shape[:2], length), "iteration" if "iteration" in rows else "step"
-    return Runs(
-        [{}], list(range(steps.size)), objective, False, None, unit, steps, [([0], {"metrics": rows})], list
-    )
+    seeds, guard = list(range(steps.size)), "slack" if "slack" in rows else None
+    return Runs([{}], seeds, objective, False, guard, unit, steps, [([0], {"metrics": rows})], list)
 
 
-def safety(runs: Runs) -> Figure:
+def safety(runs: Curves) -> Figure:
     """Draw a safe solver's reward and its slack. The constraint holds wherever the slack is at least 0.
 
     Args:
-        runs: The `Runs` of `SafeUCRL` or `SafePlanner`.
+        runs: The `Runs` or the `Result` of a safe solver or of a `SafeLearner`.
 
     Returns:
         A matplotlib figure with a panel for each.
     """
+    runs = _as_runs(runs)
     require_known("metric", "slack", runs.metrics)
     figure, ((reward, slack),) = panels(1, 2, 4.6, 3.4)
     _draw(reward, runs, "reward")

@@ -3,6 +3,7 @@ import io
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image
@@ -80,3 +81,9 @@ def test_a_simulators_runs_load_and_plot(tmp_path, assert_same, quick_compilatio
         "learning_curves.png",
         "population.png",
     ]
+
+
+def test_the_safety_of_one_result_counts_its_violations():
+    metrics = {"reward": jnp.arange(3.0), "slack": jnp.array([0.2, -0.1, 0.1])}
+    figure = plots.safety(mfjax.Result(metrics, None, None))
+    assert figure.axes[1].get_title() == "1 of 3 steps below 0"
