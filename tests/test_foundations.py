@@ -121,7 +121,7 @@ def test_the_forms_for_a_cpu_and_for_an_accelerator_differ_and_compute_the_same(
 
 def test_every_twin_is_compared():
     asking = {name for name, text in sources().items() if "on_cpu()" in text}
-    assert asking == {*TWINS, "compiling.py", "runs/devices.py"}
+    assert asking == {*TWINS, "compiling.py", "runs/devices.py", "runs/turns.py"}
 
 
 def test_rules_and_updates_know_nothing_of_the_compiler():
