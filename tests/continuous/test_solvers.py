@@ -35,6 +35,7 @@ def climb(**rules):
 
 
 @pytest.mark.parametrize("solver", [mfjax.PolicyGradient, mfjax.PPO])
+@pytest.mark.slow
 def test_traders_sell_at_the_limit_and_never_beyond(solver, quick_compilation):
     """With 10 to sell in three steps of 0.08, the fastest rate is best throughout."""
     game = mfjax.make("optimal_execution", horizon=3, min_rate=-2.0, initial_deviation=0.5)

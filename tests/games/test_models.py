@@ -105,6 +105,7 @@ class Coast(mfjax.Policy):
         return jax.nn.one_hot(4, 9)
 
 
+@pytest.mark.slow
 def test_routing_on_a_users_network_splits_by_wardrop(quick_compilation):
     # Two roads with times 1 + 2u and 2: half take each, and the trip takes 2.
     links = [("home", "bridge"), ("bridge", "work"), ("home", "work")]

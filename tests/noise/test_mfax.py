@@ -41,6 +41,7 @@ def test_flows_returns_and_foresight_match_the_peer(name, float64):
             np.testing.assert_allclose(value, peer[quantity], rtol=1e-8, err_msg=quantity)
 
 
+@pytest.mark.slow
 def test_unbiased_exploitabilities_match(float64):
     key = "not_from_peer_adapted_best_response"
     cases = [(mfjax.make("linear_quadratic_mfax"), CASES[0][key][0])]

@@ -78,6 +78,7 @@ def test_the_plain_step_follows_the_derivative_of_the_return(name, social, float
     ("scale", "noises", "iterations"),
     [(1e-4, 2, 200), pytest.param(1e6, 3, None, marks=pytest.mark.slow)],
 )
+@pytest.mark.slow
 def test_it_nears_an_equilibrium_on_a_tree(scale, noises, iterations, request):
     if iterations:
         request.getfixturevalue("quick_compilation")

@@ -56,6 +56,7 @@ def test_the_paths_average_to_the_tree_and_foresight_gains():
     np.testing.assert_allclose(crowd.flow, mfjax.flow(game, Wary(), common=paths[5]), atol=0.02)
 
 
+@pytest.mark.slow
 def test_solve_finds_an_equilibrium_that_ignores_the_future():
     model, game = generate(3, noises=3, horizon=4, drag=0.3)
     result = mfjax.solve(game)

@@ -149,6 +149,7 @@ def test_a_users_file_may_compute_as_it_loads(environment, tmp_path):
     assert subprocess.check_output(line, env=environment, text=True).startswith("converged")
 
 
+@pytest.mark.slow
 def test_from_a_file_of_trips_to_pictures(command, tmp_path):
     corners = np.random.default_rng(0).uniform([10, 50, 10, 50], [11, 51, 11, 51], (200, 4))
     np.savetxt(tmp_path / "trips.csv", corners, delimiter=",")

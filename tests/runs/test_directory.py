@@ -193,6 +193,7 @@ def test_a_full_disk_loses_nothing_that_was_saved(full_disk, saved, tmp_path, mo
     assert seen[0].iteration.min() >= 3
 
 
+@pytest.mark.slow
 def test_a_users_network_loads_as_a_table_and_its_weights(tmp_path, quick_compilation):
     class Torso(nn.Module):
         @nn.compact

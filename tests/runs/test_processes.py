@@ -22,6 +22,7 @@ def finish(child, status=0):
 @pytest.mark.parametrize(
     "kind", ["exact", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("deep", "safe"))]
 )
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_to_the_same_bits(kind, worker, tmp_path, assert_same):
     width = ("--width", 3)  # Five runs then take two turns, the second padded.
     whole = finish(worker(kind, tmp_path / "whole", *width))

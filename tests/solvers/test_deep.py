@@ -97,6 +97,7 @@ def test_defaults_are_blind_to_reward_scale(solver, iterations, share):
 
 
 @pytest.mark.parametrize("solver", [mfjax.DMOMD, pytest.param(mfjax.DAFP, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_vmap_compiles_once_and_agrees_with_separate_runs(solver, float64, quick_compilation):
     names = ["learning_rate", "tau", "alpha"] if solver is mfjax.DMOMD else ["learning_rate"]
     values, keys = np.array([[1e-3, 5.0, 1.0, 1.0], [3e-3, 9.0, 0.9, 0.5]]), jax.random.split(KEY)

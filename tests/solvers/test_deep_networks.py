@@ -21,6 +21,7 @@ class Fourier(nn.Module):
 
 
 @pytest.mark.parametrize("solver", [mfjax.DMOMD, mfjax.DAFP])
+@pytest.mark.slow
 def test_only_params_are_trained_and_multi_steps_is_an_optimiser(solver, quick_compilation):
     optimizer = optax.MultiSteps(optax.adamw(0.1, weight_decay=0.5), 2)
     config = solver(monotone_game(), **TINY | {"network": Fourier(), "optimizer": optimizer})

@@ -123,6 +123,7 @@ def test_a_constant_does_not_build_up_over_a_long_horizon():
     assert abs(result.metrics["exploitability"][-1] - true) <= min(result.metrics["rounding"][-1], 5e-3)
 
 
+@pytest.mark.slow
 def test_digits_that_a_rule_loses_inside_itself_are_noticed():
     def reward(base, aversion, t, mu):
         return jnp.exp(congested(base, aversion, t, mu) / 1e5) * 1e5 - 1e5

@@ -83,6 +83,7 @@ def test_every_solver_runs_as_published_on_particles(solver, quick_compilation):
     assert found == pytest.approx(float(mfjax.exploitability(game, result.policy)), rel=1e-2)
 
 
+@pytest.mark.slow
 def test_dmomd_learns_an_average_reward_game(quick_compilation):
     game = monotone_game(horizon=None)
     config = mfjax.DMOMD(

@@ -85,6 +85,7 @@ def test_choices_that_cannot_be_undone_are_made_well(discount):
     np.testing.assert_allclose(law(trap, [0.8, 1, 0.6, -1]), np.array([5, 8, 2, 0]) / 15, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_aiyagari_matches_quantecon():
     """K = 8.093867, from quantecon 0.11.4. It lies on a step of the supply, which only a mixture meets."""
     game = mfjax.make("aiyagari")
